@@ -1,0 +1,107 @@
+"""Speaker layouts, and the gains that turn one into another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A set of speakers in WAV order. Layouts and speakers go by FFmpeg's names."""
+
+    name: str
+    speakers: tuple[str, ...]
+
+    @property
+    def channels(self) -> int:
+        return len(self.speakers)
+
+    @property
+    def coded(self) -> "Layout":
+        """What the model codes this as: any other layout rides in 5.1, with the spare channels silent."""
+        return self if self in (MONO, STEREO) else SURROUND
+
+    @property
+    def film_order(self) -> list[int]:
+        """This layout's channel numbers in the order of film sound: L C R Ls Rs LFE."""
+        return [self.speakers.index(speaker) for speaker in _FILM_ORDER if speaker in self.speakers]
+
+
+MONO = Layout("mono", ("FC",))
+STEREO = Layout("stereo", ("FL", "FR"))
+SURROUND = Layout("5.1", ("FL", "FR", "FC", "LFE", "BL", "BR"))
+
+LAYOUTS = {
+    layout.name: layout
+    for layout in (
+        MONO,
+        STEREO,
+        SURROUND,
+        Layout("5.1(side)", ("FL", "FR", "FC", "LFE", "SL", "SR")),
+        Layout("2.1", ("FL", "FR", "LFE")),
+        Layout("3.0", ("FL", "FR", "FC")),
+        Layout("3.1", ("FL", "FR", "FC", "LFE")),
+        Layout("quad", ("FL", "FR", "BL", "BR")),
+        Layout("quad(side)", ("FL", "FR", "SL", "SR")),
+        Layout("5.0", ("FL", "FR", "FC", "BL", "BR")),
+        Layout("5.0(side)", ("FL", "FR", "FC", "SL", "SR")),
+    )
+}
+SUPPORTED = ", ".join(LAYOUTS)
+
+_USUAL_FOR_COUNT = {1: "mono", 2: "stereo", 3: "3.0", 4: "quad", 5: "5.0", 6: "5.1"}
+_FILM_ORDER = ("FL", "FC", "FR", "BL", "SL", "BR", "SR", "LFE")
+_SAME_SURROUND = {"BL": "SL", "BR": "SR", "SL": "BL", "SR": "BR"}
+
+# Where a speaker's sound goes when the target lacks it, at -3 dB a step. Chaining the steps gives
+# ITU-R BS.775: a surround reaches mono by way of its front speaker, at 0.5, and the LFE is dropped.
+_STAND_IN_GAIN = 0.5**0.5
+_STAND_INS: dict[str, tuple[str, ...]] = {
+    "FL": ("FC",),
+    "FR": ("FC",),
+    "FC": ("FL", "FR"),
+    "LFE": (),
+    "BL": ("FL",),
+    "BR": ("FR",),
+    "SL": ("FL",),
+    "SR": ("FR",),
+    "BC": ("BL", "BR"),
+    "FLC": ("FL", "FC"),
+    "FRC": ("FR", "FC"),
+}
+
+
+def layout_named(name: str) -> Layout:
+    if name not in LAYOUTS:
+        raise ValueError(f"layout {name!r} is not supported; the layouts are {SUPPORTED}")
+    return LAYOUTS[name]
+
+
+def layout_of(channels: int) -> Layout:
+    """The usual layout for audio that does not name its speakers."""
+    if channels not in _USUAL_FOR_COUNT:
+        raise ValueError(f"{channels} channels are not supported; the layouts are {SUPPORTED}")
+    return LAYOUTS[_USUAL_FOR_COUNT[channels]]
+
+
+def mix_matrix(source: Layout, target: Layout) -> np.ndarray:
+    """Gains [target.channels, source.channels] that play `source` on `target`'s speakers.
+
+    From 5.1 to a layout that rides in it, this picks that layout's channels and drops the spare ones.
+    """
+    if source == target.coded != target:
+        return np.ascontiguousarray(mix_matrix(target, source).T)
+    if unknown := [speaker for speaker in source.speakers if speaker not in _STAND_INS]:
+        raise ValueError(f"there is no rule to downmix the speakers {', '.join(unknown)} of {source.name}")
+    return np.stack([_gains(speaker, target) for speaker in source.speakers], axis=1)
+
+
+def _gains(speaker: str, target: Layout) -> np.ndarray:
+    gains = np.zeros(target.channels, np.float32)
+    for equivalent in (speaker, _SAME_SURROUND.get(speaker)):
+        if equivalent in target.speakers:
+            gains[target.speakers.index(equivalent)] = 1
+            return gains
+    for stand_in in _STAND_INS[speaker]:
+        gains += _STAND_IN_GAIN * _gains(stand_in, target)
+    return gains
