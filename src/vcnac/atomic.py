@@ -10,7 +10,12 @@ from typing import BinaryIO
 @contextmanager
 def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
     """A binary file that takes the name `path` only if the block ends without an exception."""
-    path = Path(path).resolve()
+    path = Path(path)
+    if path.exists() and not path.is_file():  # Renaming over /dev/null or a named pipe would destroy it.
+        with path.open("wb") as file:
+            yield file
+        return
+    path = path.resolve()
     # Not tempfile: its files are private to their owner, whatever the umask says.
     temporary = path.with_name(f".vcnac-{os.urandom(6).hex()}.part")
     try:

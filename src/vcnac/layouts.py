@@ -49,6 +49,10 @@ LAYOUTS = {
 }
 SUPPORTED = ", ".join(LAYOUTS)
 
+# What studios call the six mono files of a 5.1 mix, in WAV order, and other names in use for them.
+STEM_NAMES = ("L", "R", "C", "LFE", "Ls", "Rs")
+_STEM_ALIASES = ("l fl", "r fr", "c fc", "lfe lf", "ls bl sl", "rs br sr")
+
 _USUAL_FOR_COUNT = {1: "mono", 2: "stereo", 3: "3.0", 4: "quad", 5: "5.0", 6: "5.1"}
 _FILM_ORDER = ("FL", "FC", "FR", "BL", "SL", "BR", "SR", "LFE")
 _SAME_SURROUND = {"BL": "SL", "BR": "SR", "SL": "BL", "SR": "BR"}
@@ -82,6 +86,16 @@ def layout_of(channels: int) -> Layout:
     if channels not in _USUAL_FOR_COUNT:
         raise ValueError(f"{channels} channels are not supported; the layouts are {SUPPORTED}")
     return LAYOUTS[_USUAL_FOR_COUNT[channels]]
+
+
+def layout_with(speakers: tuple[str, ...]) -> Layout | None:
+    """The supported layout of exactly these speakers, in whatever order, if there is one."""
+    return next((layout for layout in LAYOUTS.values() if sorted(layout.speakers) == sorted(speakers)), None)
+
+
+def stem_channel(name: str) -> int | None:
+    """The channel of 5.1 that a stem name such as "Ls" stands for."""
+    return next((i for i, aliases in enumerate(_STEM_ALIASES) if name.lower() in aliases.split()), None)
 
 
 def mix_matrix(source: Layout, target: Layout) -> np.ndarray:

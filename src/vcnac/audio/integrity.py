@@ -1,0 +1,79 @@
+"""Faults that FFmpeg passes over in silence, giving noise or half a recording."""
+
+import struct
+from pathlib import Path
+from typing import BinaryIO
+
+# A program that writes WAV to a pipe cannot know the size, and claims one of these.
+_UNKNOWN_WAV_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
+_WAV_LINEAR_FORMATS = (1, 3)
+_OGG_PAGE_HEADER = 27
+_OGG_LARGEST_PAGE = _OGG_PAGE_HEADER + 255 + 255 * 255
+_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+
+
+def check_signature(start: bytes) -> None:
+    """Refuse an input by its first bytes."""
+    if not start:
+        raise ValueError("the input is empty")
+    if start.startswith(b"RIFX"):
+        raise ValueError("big-endian WAV (RIFX) is not supported; convert it with `sox in.wav -L out.wav`")
+
+
+def bytes_missing(path: Path) -> int:
+    """How far a WAV, Ogg or Matroska file falls short of the size that it states; else 0."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(256)
+        if start[:4] in (b"RIFF", b"RF64", b"BW64") and start[8:12] == b"WAVE":
+            return max(0, _wav_size(file) - size)
+        if start.startswith(b"OggS"):
+            return max(0, _ogg_size(file, size) - size)
+        if start.startswith(b"\x1a\x45\xdf\xa3"):
+            return max(0, _matroska_size(start) - size)
+    return 0
+
+
+def _wav_size(file: BinaryIO) -> int:
+    position, long_size = 12, 0
+    while True:
+        file.seek(position)
+        chunk = file.read(24)
+        if len(chunk) < 8:
+            raise ValueError("the WAV file is cut off or damaged before its samples start")
+        name, size = struct.unpack_from("<4sI", chunk)
+        if name == b"data":
+            known = not any(size in sizes for sizes in _UNKNOWN_WAV_SIZES)
+            return position + 8 + (size if known else long_size)
+        if name == b"ds64" and len(chunk) == 24:
+            (long_size,) = struct.unpack_from("<Q", chunk, 16)
+        if name == b"fmt " and len(chunk) == 24:
+            kind, channels, _, _, frame_bytes, bits = struct.unpack_from("<HHIIHH", chunk, 8)
+            if kind in _WAV_LINEAR_FORMATS and 8 * frame_bytes < channels * bits:
+                raise ValueError(
+                    f"the WAV header is inconsistent: {channels} channels of {bits} bits"
+                    f" do not fit in {frame_bytes} bytes"
+                )
+        position += 8 + size + size % 2
+
+
+def _ogg_size(file: BinaryIO, size: int) -> int:
+    tail_start = file.seek(max(0, size - _OGG_LARGEST_PAGE))
+    tail = file.read()
+    page = tail.rfind(b"OggS\0")
+    if page < 0:
+        return size
+    table = page + _OGG_PAGE_HEADER
+    segments = int.from_bytes(tail[table - 1 : table])
+    return tail_start + table + segments + sum(tail[table : table + segments])
+
+
+def _matroska_size(start: bytes) -> int:
+    before, _, rest = start.partition(_MATROSKA_SEGMENT)
+    if not rest:
+        return 0
+    # The size takes one byte more than it has leading zero bits. All ones means "unknown".
+    width = 9 - rest[0].bit_length()
+    unknown = (1 << 7 * width) - 1
+    size = int.from_bytes(rest[:width]) & unknown
+    return 0 if size == unknown else len(before) + len(_MATROSKA_SEGMENT) + width + size

@@ -1,0 +1,77 @@
+"""5.1 as six mono files, named like "mix.L.wav" and "mix.Ls.wav"."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import zip_longest
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from vcnac.audio.reader import AudioReader, find_audio
+from vcnac.layouts import MONO, STEM_NAMES, SURROUND, stem_channel
+
+
+def stem_paths(path: Path) -> list[Path]:
+    """The six files that stand for `path`, in WAV order."""
+    return [path.with_suffix(f".{name}{path.suffix}") for name in STEM_NAMES]
+
+
+def find_stems(folder: Path) -> list[Path]:
+    """The folder's six stems in WAV order, known by the last word of their names."""
+    files = [path for path in find_audio(folder) if path.parent == folder]
+    stems = []
+    for channel, name in enumerate(STEM_NAMES):
+        matches = [path for path in files if stem_channel(re.split(r"[-._ ]", path.stem)[-1]) == channel]
+        if len(matches) != 1:
+            found = ", ".join(path.name for path in matches) or "none"
+            raise ValueError(f"expected one stem named like mix.{name}.wav, and found {found}")
+        stems += matches
+    return stems
+
+
+class StemReader:
+    """Reads a folder of stems the way `AudioReader` reads one 5.1 file."""
+
+    def __init__(self, folder: Path) -> None:
+        self._readers: dict[Path, AudioReader] = {}
+        with ExitStack() as resources:
+            for path in find_stems(folder):
+                with _naming(path):
+                    self._readers[path] = reader = resources.enter_context(AudioReader(path))
+                    if reader.layout != MONO:
+                        raise ValueError(f"a stem must be mono, not {reader.layout.name}")
+            if len({reader.sample_rate for reader in self._readers.values()}) > 1:
+                raise ValueError("the stems differ in sample rate")
+            self._resources = resources.pop_all()
+        first = next(iter(self._readers.values()))
+        self.layout, self.sample_rate = SURROUND, first.sample_rate
+        self.tags, self.seconds, self.warnings = first.tags, first.seconds, first.warnings
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._resources.close()
+
+    def blocks(self, seconds: float = 10) -> Iterator[np.ndarray]:
+        stems = [self._stem_blocks(path, seconds) for path in self._readers]
+        for blocks in zip_longest(*stems, fillvalue=np.zeros((1, 0))):
+            lengths = [block.shape[1] for block in blocks]
+            if min(lengths) != max(lengths):
+                shortest = list(self._readers)[lengths.index(min(lengths))]
+                raise ValueError(f"the stems differ in length: {shortest.name} ends first")
+            yield np.concatenate(blocks)
+
+    def _stem_blocks(self, path: Path, seconds: float) -> Iterator[np.ndarray]:
+        with _naming(path):
+            yield from self._readers[path].blocks(seconds)
+
+
+@contextmanager
+def _naming(stem: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{stem.name}: {error}") from error

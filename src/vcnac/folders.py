@@ -1,0 +1,37 @@
+"""Finds input files, and plans where their outputs go."""
+
+import sys
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Sorted, at any depth. Hidden files are left out: macOS puts a "._name.wav" beside each recording."""
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes and path.is_file())
+    return sorted(path for path in found if not path.name.startswith("."))
+
+
+def mirror(folder: Path, suffixes: Collection[str], output: Path, suffix: str) -> list[tuple[Path, Path]]:
+    """Each input under `folder`, with the same place under `output` and `suffix` for its extension."""
+    if output.exists() and not output.is_dir():
+        raise ValueError(f"the output of the folder {folder} must be a folder, and {output} is not one")
+    sources = find_files(folder, suffixes)
+    if not sources:
+        raise ValueError(f"{folder} has no files ending in {', '.join(sorted(suffixes))}")
+    return [(source, (output / source.relative_to(folder)).with_suffix(suffix)) for source in sources]
+
+
+def check_outputs(pairs: Iterable[tuple[Path, Path]], force: bool) -> None:
+    """Refuse (input, output) pairs that would lose a file, before any work is done."""
+    sources: dict[str, Path] = {}
+    for source, output in pairs:
+        # The usual file systems of macOS and Windows ignore case.
+        name = str(output) if sys.platform == "linux" else str(output).casefold()
+        if sources.setdefault(name, source) != source:
+            raise ValueError(f"{sources[name]} and {source} would both be written to {output}")
+        if output.is_dir():
+            raise ValueError(f"the output {output} is a folder")
+        if output.is_file() and source.exists() and output.samefile(source):
+            raise ValueError(f"the output {output} is the input")
+        if output.is_file() and not force:
+            raise ValueError(f"{output} exists; --force replaces it")

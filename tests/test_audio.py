@@ -1,0 +1,278 @@
+import io
+import struct
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+import soundfile
+
+from vcnac.audio import AudioReader, AudioWriter, FileFormat, ReadOptions, find_audio, read_audio, write_audio
+from vcnac.audio.stems import StemReader, stem_paths
+from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, layout_named
+
+RATE = 48_000
+
+
+def noise(channels, samples=RATE):
+    return np.random.default_rng(0).uniform(-0.5, 0.5, (channels, samples)).astype(np.float32)
+
+
+def tones(channels):
+    """One second with 40 Hz in the first channel, 50 Hz in the next and so on: low enough for an LFE."""
+    hertz = 40 + 10 * np.arange(channels)[:, None]
+    return (0.3 * np.sin(2 * np.pi * hertz * np.arange(RATE) / RATE)).astype(np.float32)
+
+
+def tone_numbers(audio):
+    return list((np.abs(np.fft.rfft(audio, RATE)).argmax(axis=1) - 35) // 10)
+
+
+def save(path, codec, *tracks, tags=None):
+    """Write (audio, layout name) tracks as another program would."""
+    with av.open(str(path), "w") as container:
+        container.metadata.update(tags or {})
+        streams = [container.add_stream(codec, rate=RATE, layout=layout) for _, layout in tracks]
+        for stream, (audio, layout) in zip(streams, tracks, strict=True):
+            frame = av.AudioFrame.from_ndarray(audio.T.reshape(1, -1).copy(), "flt", layout)
+            frame.sample_rate, frame.pts = RATE, 0
+            container.mux(stream.encode(frame) + stream.encode(None))
+    return path
+
+
+def read(source, **options):
+    with AudioReader(source, ReadOptions(**options)) as reader:
+        return np.concatenate(list(reader.blocks(0.3)), axis=1), reader
+
+
+@pytest.mark.parametrize("suffix", [".wav", ".flac"])
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_every_layout_comes_back_with_its_label(tmp_path, layout, suffix):
+    audio = noise(layout.channels, 1001)
+    write_audio(tmp_path / f"a{suffix}", audio, 44_100, layout)
+    restored, rate, found = read_audio(tmp_path / f"a{suffix}")
+    assert (rate, found, restored.dtype) == (44_100, layout, np.float32)
+    np.testing.assert_allclose(restored, audio, atol=2**-23)
+
+
+@pytest.mark.parametrize(("name", "mask"), [("5.1", 0x3F), ("5.1(side)", 0x60F), ("quad", 0x33)])
+def test_wav_carries_the_channel_mask(tmp_path, name, mask):
+    write_audio(tmp_path / "a.wav", noise(LAYOUTS[name].channels, 5), RATE, LAYOUTS[name])
+    data = (tmp_path / "a.wav").read_bytes()
+    assert struct.unpack_from("<I", data, data.index(b"fmt ") + 28) == (mask,)
+
+
+@pytest.mark.parametrize(
+    ("name", "depth"), [("wav", "16"), ("wav", "24"), ("wav", "32"), ("flac", "16"), ("flac", "24")]
+)
+def test_integer_samples_round_and_clip_but_never_wrap(name, depth):
+    file = io.BytesIO()
+    with AudioWriter(file, RATE, MONO, FileFormat.named(name, depth)) as writer:
+        writer.write(np.array([[0.25, 1, -1, 1.5, -1.5, 1e-4]], np.float32))
+    file.seek(0)
+    with soundfile.SoundFile(file) as written:
+        assert written.subtype == f"PCM_{depth}"
+        np.testing.assert_allclose(written.read(), [0.25, 1, -1, 1, -1, 1e-4], atol=2.0 ** (1 - int(depth)))
+    assert writer.clipped_samples == 2
+
+
+def test_default_wav_keeps_the_very_quiet_and_the_very_loud(tmp_path):
+    audio = np.array([[1e-9, -2.4]], np.float32)
+    write_audio(tmp_path / "a.wav", audio, RATE, MONO)
+    np.testing.assert_array_equal(soundfile.read(tmp_path / "a.wav", dtype="float32")[0], audio[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "layout"),
+    [
+        ("a.wav", "pcm_s24le", "5.1"),
+        ("a.flac", "flac", "5.1(side)"),
+        ("a.opus", "libopus", "5.1"),
+        ("a.m4a", "aac", "5.1"),
+        ("a.ac3", "ac3", "5.1(side)"),
+        ("a.mkv", "eac3", "5.1(side)"),
+        ("a.mp3", "libmp3lame", "stereo"),
+    ],
+)
+def test_each_speaker_lands_in_its_place(tmp_path, name, codec, layout):
+    channels = LAYOUTS[layout].channels
+    audio, _, found = read_audio(save(tmp_path / name, codec, (tones(channels), layout)))
+    assert found.name == layout
+    assert tone_numbers(audio) == list(range(channels))
+
+
+def test_vorbis_order_becomes_wav_order_and_a_short_file_keeps_its_length(tmp_path):
+    soundfile.write(tmp_path / "a.ogg", tones(6)[[0, 2, 1, 4, 5, 3]].T, RATE)
+    assert tone_numbers(read_audio(tmp_path / "a.ogg")[0]) == list(range(6))
+    soundfile.write(tmp_path / "short.ogg", tones(1)[0, :5000], RATE)
+    assert read_audio(tmp_path / "short.ogg")[0].shape == (1, 5000)
+
+
+def test_film_order_by_option_and_by_a_quicktime_label(tmp_path):
+    stored = tones(6)[SURROUND.film_order]
+    soundfile.write(tmp_path / "a.wav", stored.T, RATE)
+    assert tone_numbers(read(tmp_path / "a.wav", film_order=True)[0]) == list(range(6))
+    save(tmp_path / "a.mov", "pcm_f32le", (stored, "FL+FC+FR+BL+BR+LFE"))
+    assert tone_numbers(read(tmp_path / "a.mov")[0]) == list(range(6))
+
+
+def test_the_layout_can_be_overridden_but_not_the_channel_count(tmp_path):
+    write_audio(tmp_path / "a.wav", noise(3, 10), RATE, layout_named("3.0"))
+    audio, reader = read(tmp_path / "a.wav", layout=layout_named("2.1"))
+    assert reader.layout.name == "2.1"
+    np.testing.assert_array_equal(audio, noise(3, 10))
+    with pytest.raises(ValueError, match="--downmix"):
+        read(tmp_path / "a.wav", layout=STEREO)
+
+
+def test_7_1_is_downmixed_only_when_asked(tmp_path):
+    source = noise(8, 100)
+    path = save(tmp_path / "a.wav", "pcm_f32le", (source, "7.1"))
+    with pytest.raises(ValueError, match=r"7\.1 is not supported; --downmix 5\.1"):
+        read(path)
+    audio, _ = read(path, downmix=SURROUND)
+    np.testing.assert_allclose(audio, [*source[:4], *(source[4:6] + source[6:])], atol=1e-6)
+
+
+def test_a_track_can_be_chosen(tmp_path):
+    path = save(tmp_path / "a.mkv", "flac", (tones(2), "stereo"), (tones(1), "mono"))
+    assert [read(path, track=track)[1].layout for track in (1, 2)] == [STEREO, MONO]
+    with pytest.raises(ValueError, match="no audio track 3: the file has 2"):
+        read(path, track=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.flac", "flac"), ("a.opus", "libopus"), ("a.m4a", "aac"), ("a.mp3", "libmp3lame")]
+)
+def test_tags_of_the_recording_are_read_and_those_of_the_file_are_not(tmp_path, name, codec):
+    tags = {"title": "夜の歌", "artist": "Zoë"}
+    assert read(save(tmp_path / name, codec, (tones(2), "stereo"), tags=tags))[1].tags == tags
+
+
+def test_tags_in_the_windows_encoding(tmp_path):
+    path = save(tmp_path / "a.wav", "pcm_s16le", (tones(1), "mono"), tags={"title": "Cafe"})
+    path.write_bytes(path.read_bytes().replace(b"Cafe", b"Caf\xe9"))
+    assert read(path)[1].tags == {"title": "Café"}
+
+
+@pytest.mark.parametrize("shift", [0, 8])
+def test_24_bits_in_four_bytes(tmp_path, shift):
+    samples = np.array([-96, 23_052, 8_388_607, -8_360_672])
+    data = (samples << shift).astype("<i4").tobytes()
+    header = struct.pack(
+        "<4sI8sIHHIIHH4sI", b"RIFF", 52, b"WAVEfmt ", 16, 1, 1, RATE, 4 * RATE, 4, 24, b"data", 16
+    )
+    (tmp_path / "a.wav").write_bytes(header + data)
+    np.testing.assert_array_equal(read_audio(tmp_path / "a.wav")[0][0] * 2**23, samples)
+
+
+def test_wav_that_was_written_to_a_pipe_reads_from_a_file_or_a_pipe(tmp_path):
+    class Pipe(io.BytesIO):
+        def seekable(self):
+            return False
+
+    pipe = Pipe()
+    with AudioWriter(pipe, RATE, STEREO, FileFormat()) as writer:
+        writer.write(noise(2))
+    (tmp_path / "a.wav").write_bytes(pipe.getvalue())
+    for source in (tmp_path / "a.wav", io.BufferedReader(Pipe(pipe.getvalue()))):
+        np.testing.assert_array_equal(read(source)[0], noise(2))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("a.wav", "pcm_s16le"),
+        ("a.aiff", "pcm_s16be"),
+        ("a.flac", "flac"),
+        ("a.opus", "libopus"),
+        ("a.mka", "flac"),
+        ("a.mp3", "libmp3lame"),
+    ],
+)
+def test_a_cut_file_is_refused_and_can_be_recovered(tmp_path, name, codec):
+    path = save(tmp_path / name, codec, (noise(1, 3 * RATE), "mono"))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(ValueError, match="cut off"):
+        read(path)
+    audio, reader = read(path, recover=True)
+    assert 0.9 * RATE < audio.shape[1] < 2.1 * RATE
+    assert "cut off" in reader.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda path: path.write_bytes(b""), "empty"),
+        (lambda path: path.write_text("words\n" * 99), "not an audio file"),
+        (lambda path: soundfile.write(path, np.zeros(0), RATE), "no samples"),
+        (lambda path: soundfile.write(path, np.zeros(9), RATE, endian="BIG"), "RIFX"),
+        (lambda path: soundfile.write(path, [0, np.nan], RATE, "FLOAT"), "NaN"),
+        (lambda path: soundfile.write(path, [0, np.inf], RATE, "FLOAT"), "infinite"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, write, cause):
+    write(tmp_path / "a.wav")
+    with pytest.raises(ValueError, match=rf"a\.wav: .*{cause}"):
+        read_audio(tmp_path / "a.wav")
+
+
+def test_a_name_with_a_colon_is_still_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_audio("take:1.wav", noise(1, 7), RATE, MONO)
+    assert read_audio("take:1.wav")[0].shape == (1, 7)
+
+
+def test_find_audio_looks_deep_and_skips_what_is_not_audio(tmp_path):
+    (tmp_path / "sub.wav").mkdir()
+    for name in ("b.WAV", "._b.WAV", "cover.jpg", "sub.wav/a.flac"):
+        (tmp_path / name).touch()
+    assert find_audio(tmp_path) == [tmp_path / "b.WAV", tmp_path / "sub.wav/a.flac"]
+
+
+def test_stems_are_known_by_name_and_must_match(tmp_path):
+    paths = stem_paths(tmp_path / "mix.wav")
+    paths[4] = tmp_path / "mix_SL.flac"
+    for path, channel in zip(paths, tones(6), strict=True):
+        write_audio(path, channel[None], RATE, MONO)
+    with StemReader(tmp_path) as reader:
+        assert tone_numbers(next(reader.blocks())) == list(range(6))
+
+    write_audio(paths[2], noise(1, RATE // 2), RATE, MONO)
+    with StemReader(tmp_path) as reader, pytest.raises(ValueError, match=r"mix\.C\.wav ends first"):
+        list(reader.blocks(0.25))
+    write_audio(paths[2], noise(1), 44_100, MONO)
+    with pytest.raises(ValueError, match="sample rate"):
+        StemReader(tmp_path)
+    paths[3].unlink()
+    with pytest.raises(ValueError, match="LFE"):
+        StemReader(tmp_path)
+
+
+REFUSED = {
+    "*rifx*": "RIFX",
+    "*-be[-.]*": "RIFX",
+    "*early-eof*": "cut off",
+    "*incomplete-chunk*": "cut off",
+    "*inconsistent*": "inconsistent",
+    "*-[67].1.flac": "--downmix",
+    "*5S-[345]?bit.wav": "bit depth",
+}
+
+
+def test_other_peoples_files_read_as_libsndfile_reads_them_or_are_refused_by_cause(shared: Path):
+    paths = find_audio(shared / "data/formats")
+    assert len(paths) > 80
+    for path in paths:
+        if causes := [cause for pattern, cause in REFUSED.items() if path.match(pattern)]:
+            with pytest.raises(ValueError, match=causes[0]):
+                read_audio(path)
+            continue
+        audio, rate, _ = read_audio(path)
+        if path.match("*12-bit*") or path.match("*5S-64bit*"):  # Beyond libsndfile.
+            continue
+        expected, expected_rate = soundfile.read(path, always_2d=True)
+        assert (audio.shape, rate) == (expected.T.shape, expected_rate), path
+        # It leaves 5.1 Vorbis in Vorbis order, and misreads 24 bits that lie low in four bytes.
+        if not (path.match("5.1*.ogg") or path.match("*24bit-4byte*")):
+            assert np.abs(audio - expected.T).max() < 1e-3, path
