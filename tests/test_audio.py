@@ -14,6 +14,11 @@ from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, layout_named
 RATE = 48_000
 
 
+class Pipe(io.BytesIO):
+    def seekable(self):
+        return False
+
+
 def noise(channels, samples=RATE):
     return np.random.default_rng(0).uniform(-0.5, 0.5, (channels, samples)).astype(np.float32)
 
@@ -167,16 +172,23 @@ def test_24_bits_in_four_bytes(tmp_path, shift):
 
 
 def test_wav_that_was_written_to_a_pipe_reads_from_a_file_or_a_pipe(tmp_path):
-    class Pipe(io.BytesIO):
-        def seekable(self):
-            return False
-
     pipe = Pipe()
     with AudioWriter(pipe, RATE, STEREO, FileFormat()) as writer:
         writer.write(noise(2))
     (tmp_path / "a.wav").write_bytes(pipe.getvalue())
     for source in (tmp_path / "a.wav", io.BufferedReader(Pipe(pipe.getvalue()))):
         np.testing.assert_array_equal(read(source)[0], noise(2))
+
+
+@pytest.mark.parametrize("depth", ["16", "float"])
+def test_live_wav_gives_audio_within_a_second(depth):
+    recording = Pipe()
+    with AudioWriter(recording, RATE, STEREO, FileFormat("wav", depth)) as writer:
+        writer.write(noise(2, 10 * RATE))
+    pipe = Pipe(recording.getvalue())
+    with AudioReader(io.BufferedReader(pipe)) as reader:
+        next(reader.blocks(0.4))
+        assert pipe.tell() < len(recording.getvalue()) / 10
 
 
 @pytest.mark.parametrize(

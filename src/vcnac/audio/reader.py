@@ -55,6 +55,9 @@ AUDIO_SUFFIXES = frozenset(
 # Lossy formats count their encoder's start-up and padding in the length that they state.
 _LOSSY_SLACK_SECONDS = 0.25
 
+# Left alone, FFmpeg studies 5 s of a WAV stream before giving any, though the header says it all.
+_LIVE_WAV_OPTIONS = {"analyzeduration": "100000", "max_probe_packets": "4"}
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -99,7 +102,9 @@ class AudioReader:
 
     def _open(self, source: Path | BufferedReader, resources: ExitStack) -> InputContainer:
         file = resources.enter_context(source.open("rb")) if isinstance(source, Path) else source
-        check_signature(file.peek(4))
+        start = file.peek(4)
+        check_signature(start)
+        options = _LIVE_WAV_OPTIONS if start.startswith((b"RIFF", b"RF64")) and not file.seekable() else {}
         # `read1` hands over what a pipe holds, without waiting for a full buffer.
         media: object = file if file.seekable() else SimpleNamespace(read=file.read1)
         if isinstance(source, Path) and source.is_file():
@@ -107,7 +112,9 @@ class AudioReader:
             if missing := bytes_missing(source):
                 self._damaged(f"the file is cut off, at least {missing} bytes short")
         try:
-            return resources.enter_context(av.open(media, "r", metadata_errors="surrogateescape"))
+            return resources.enter_context(
+                av.open(media, "r", container_options=options, metadata_errors="surrogateescape")
+            )
         except av.FFmpegError as error:
             raise ValueError(
                 f"not an audio file, or one that is damaged or cut off ({error.strerror})"
