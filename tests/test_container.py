@@ -1,0 +1,221 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vcnac.container import HEADER_BYTES, DamagedFileError, Header, Reader, Writer, describe, pack, unpack
+from vcnac.layouts import LAYOUTS, STEREO
+from vcnac.rates import FRAME_RATE, MAX_CODEBOOKS, bitrate_of, frame_count, token_bits
+from vcnac.recovery import recover
+
+MODEL = "00112233445566778899aabbccddeeff"
+quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
+
+
+class Pipe(io.BytesIO):
+    """Cannot seek, and gives short reads."""
+
+    def seekable(self):
+        return False
+
+    def seek(self, *arguments):
+        raise io.UnsupportedOperation
+
+    def read(self, count=-1):
+        return super().read(min(count, 100))
+
+
+def make(header, samples, piece=1000):
+    sizes = 2 ** np.array(token_bits(header.codebooks))[:, None]
+    frames = frame_count(samples, header.sample_rate)
+    tokens = np.random.default_rng(0).integers(sizes, size=(header.codebooks, frames))
+    file = Pipe()
+    writer = Writer(file, header)
+    for start in range(0, frames, piece):
+        writer.write(tokens[:, start : start + piece])
+    writer.finish(samples)
+    return file.getvalue(), tokens
+
+
+def load(data, file_type=io.BytesIO, first_frame=0):
+    reader = Reader(file_type(data))
+    nothing = np.zeros((reader.header.codebooks, 0), np.int64)
+    return np.concatenate([nothing, *reader.tokens(first_frame)], axis=1), reader
+
+
+def sealed(data, header=b""):
+    return data + struct.pack("<I", zlib.crc32(header + data))
+
+
+HEADER = Header(MODEL, STEREO, 8000, 26, {"title": "Étude"})
+SAMPLES = 8000 * 4 + 2500
+DATA, TOKENS = make(HEADER, SAMPLES)
+START, BLOCK = DATA.index(b"\xb7B", HEADER_BYTES), HEADER.block_bytes(25)
+
+
+def block(number):
+    return DATA[START + number * BLOCK : START + (number + 1) * BLOCK]
+
+
+def test_the_bytes_are_those_of_the_specification():
+    header = b"\x89VCN\1\2" + struct.pack("<I", 8000) + b"stereo\0\0\0\0" + bytes.fromhex(MODEL) + bytes(4)
+    bits = f"{16383:014b}{1:012b}{2:014b}{4095:012b}0000"
+    expected = (
+        sealed(header)
+        + sealed(b"\xb7B" + struct.pack("<IH", 0, 2) + int(bits, 2).to_bytes(7), header)
+        + sealed(b"\xb7E" + struct.pack("<Q", 321), header)
+    )
+    file = io.BytesIO()
+    writer = Writer(file, Header(MODEL, STEREO, 8000, 2))
+    writer.write(np.array([[16383, 2], [1, 4095]]))
+    writer.finish(321)
+    assert file.getvalue() == expected
+    assert load(expected)[0].tolist() == [[16383, 2], [1, 4095]]
+
+
+@quick
+@given(
+    header=st.builds(
+        Header,
+        st.binary(min_size=16, max_size=16).map(bytes.hex),
+        st.sampled_from(list(LAYOUTS.values())),
+        st.integers(1000, 768_000),
+        st.integers(1, MAX_CODEBOOKS),
+        st.dictionaries(st.text(), st.text(), max_size=3),
+    ),
+    seconds=st.floats(0, 25) | st.integers(0, 4),
+    piece=st.integers(1, 99),
+    first_frame=st.just(0) | st.integers(0, 700),
+    file_type=st.sampled_from([io.BytesIO, Pipe]),
+)
+def test_any_file_reads_back_from_any_frame(header, seconds, piece, first_frame, file_type):
+    samples = round(seconds * header.sample_rate)
+    data, tokens = make(header, samples, piece)
+    restored, reader = load(data, file_type, first_frame)
+    assert (reader.header, reader.samples) == (header, samples)
+    np.testing.assert_array_equal(restored, tokens[:, first_frame:])
+
+
+def test_overhead_is_under_two_percent_for_a_minute():
+    for codebooks in range(4, MAX_CODEBOOKS + 1):
+        data, _ = make(Header(MODEL, STEREO, 48_000, codebooks), 60 * 48_000)
+        assert describe(io.BytesIO(data))["file_bitrate"] == pytest.approx(8 * len(data) / 60_000)
+        assert 8 * len(data) / 60_000 <= 1.02 * bitrate_of(codebooks), codebooks
+
+
+def test_seeking_reads_no_earlier_block():
+    tokens, _ = load(DATA.replace(block(2), bytes(BLOCK)), first_frame=80)
+    np.testing.assert_array_equal(tokens, TOKENS[:, 80:])
+
+
+def test_a_block_is_written_and_read_without_waiting_for_the_next():
+    file = Pipe()
+    Writer(file, HEADER).write(TOKENS[:, :25])
+    np.testing.assert_array_equal(next(Reader(Pipe(file.getvalue())).tokens()), TOKENS[:, :25])
+
+
+def test_the_writer_refuses_what_it_cannot_store():
+    for token in (-1, 4096):
+        with pytest.raises(ValueError, match="outside its codebook"):
+            pack(np.array([[0], [token]]))
+    assert unpack(pack(np.array([[16383], [4095]])), 2, 1).tolist() == [[16383], [4095]]
+    with pytest.raises(ValueError, match="not 0 frames"):
+        Writer(io.BytesIO(), HEADER).finish(1)
+    with pytest.raises(ValueError, match="limit"):
+        Writer(io.BytesIO(), Header(MODEL, STEREO, 8000, 1, {"lyrics": "la" * 600_000}))
+
+
+def test_a_flipped_bit_or_a_cut_anywhere_is_located():
+    for position in range(len(DATA)):
+        flipped = bytearray(DATA)
+        flipped[position] ^= 1 << position % 8
+        for data in (bytes(flipped), DATA[:position]):
+            with pytest.raises(ValueError, match=r"bytes? \d+") as caught:
+                describe(io.BytesIO(data))
+            reported = int(str(caught.value).partition("byte")[2].strip("s ").split()[0].rstrip(","))
+            assert 0 <= position - reported < BLOCK
+
+
+@pytest.mark.parametrize("file_type", [io.BytesIO, Pipe])
+@pytest.mark.parametrize(
+    ("data", "message", "lost"),
+    [
+        (DATA.replace(block(1), b""), r"missing or out of order.*1\.00 s", [1]),
+        (DATA.replace(block(1), block(1) * 2), r"out of order.*2\.00 s", []),
+        (DATA[:START] + block(3) + DATA[START:].replace(block(3), b""), r"out of order.*0\.00 s", []),
+        (DATA.replace(block(2), block(2)[:500]), r"damaged.*2\.00 s", [2]),
+        (DATA.replace(block(2), b"stray" + block(2)), r"damaged.*2\.00 s", []),
+        (DATA[: START + 4 * BLOCK] + DATA[-14:], r"do not add up.*4\.00 s", [4]),
+        (DATA + DATA, "after the end", []),
+    ],
+    ids=["lost", "doubled", "moved", "shortened", "inserted", "last lost", "joined"],
+)
+def test_rearranged_blocks_are_located_and_recovered_in_time(data, message, lost, file_type):
+    with pytest.raises(DamagedFileError, match=message):
+        load(data, file_type)
+    rebuilt, problems = recover(data)
+    tokens, reader = load(rebuilt)
+    np.testing.assert_array_equal(tokens, TOKENS * ~np.isin(np.arange(TOKENS.shape[1]) // 25, lost))
+    assert reader.samples == SAMPLES
+    assert len(problems) == 1
+
+
+@quick
+@given(position=st.integers(0, START) | st.integers(0, len(DATA) - 1), change=st.integers(1, 255))
+def test_one_bad_byte_costs_at_most_its_own_block(position, change):
+    data = bytearray(DATA)
+    data[position] ^= change
+    rebuilt, problems = recover(bytes(data))
+    tokens, _ = load(rebuilt)
+    wrong_blocks = set(np.flatnonzero((tokens != TOKENS).any(axis=0)) // 25)
+    assert wrong_blocks <= {(position - START) // BLOCK}
+    assert problems
+
+
+def test_a_cut_file_recovers_up_to_the_cut_and_a_whole_one_is_left_alone():
+    rebuilt, problems = recover(DATA[: START + 2 * BLOCK + 9])
+    tokens, reader = load(rebuilt)
+    np.testing.assert_array_equal(tokens, TOKENS[:, :50])
+    assert (reader.samples, problems) == (16_000, ["the end is lost, so the audio stops at 2.00 s"])
+    assert recover(DATA) == (DATA, [])
+
+
+@pytest.mark.parametrize(
+    ("offset", "value", "message"),
+    [
+        (4, b"\2", "version 2"),
+        (5, b"\0", "codebooks"),
+        (5, b"\xff", "codebooks"),
+        (6, b"\xff" * 4, "sample rate"),
+        (6, bytes(4), "sample rate"),
+        (10, b"7.1\0\0\0", "not supported"),
+        (36, b"\xff" * 4, "limit"),
+    ],
+)
+def test_claims_beyond_the_limits_are_refused_despite_a_good_checksum(offset, value, message):
+    fields = DATA[:offset] + value + DATA[offset + len(value) : HEADER_BYTES - 4]
+    with pytest.raises(ValueError, match=message):
+        Reader(io.BytesIO(sealed(fields) + DATA[HEADER_BYTES:]))
+
+
+@pytest.mark.parametrize(
+    "tags", [b"[]", b'{"a":1}', b'{"a":"\\ud800"}', b"\xff", b"[" * 99_999], ids=range(5)
+)
+def test_tags_that_are_not_an_object_of_text_are_refused(tags):
+    fields = DATA[:36] + struct.pack("<I", len(tags) + 4)
+    with pytest.raises(DamagedFileError, match="tags"):
+        Reader(io.BytesIO(sealed(fields) + sealed(tags, fields)))
+
+
+def test_a_huge_claimed_length_is_neither_believed_nor_filled_with_silence():
+    samples = 2**32 // FRAME_RATE * 8000
+    data = DATA[:-14] + sealed(b"\xb7E" + struct.pack("<Q", samples), DATA[: HEADER_BYTES - 4])
+    assert Reader(io.BytesIO(data)).samples is None
+    with pytest.raises(DamagedFileError, match="do not add up"):
+        load(data)
+    with pytest.raises(ValueError, match="more audio than it has room for"):
+        recover(data)
