@@ -1,0 +1,78 @@
+"""`vcnac decode`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from vcnac.cli.options import Device, Force, Model, Quiet
+
+
+def decode(
+    source: Annotated[Path, Argument(metavar="IN", help="A .vcn file, a folder, or - for stdin.")],
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="OUT", help="A file, a folder, or -.  [default: beside IN]"),
+    ] = None,
+    layout: Annotated[
+        str | None, Option(metavar="NAME", help="mono, stereo or 5.1.  [default: the source's]")
+    ] = None,
+    sample_rate: Annotated[int | None, Option(metavar="HZ", help="[default: the source's]")] = None,
+    file_format: Annotated[
+        str | None, Option("--format", metavar="NAME", help="wav or flac.  [default: by extension, else wav]")
+    ] = None,
+    bit_depth: Annotated[
+        str | None, Option(metavar="BITS", help="16, 24, 32 or float.  [default: float WAV, 24-bit FLAC]")
+    ] = None,
+    start: Annotated[float, Option(metavar="SECONDS", help="Where to start.")] = 0,
+    duration: Annotated[float | None, Option(metavar="SECONDS", help="[default: to the end]")] = None,
+    film_order: Annotated[bool, Option("--film-order", help="Write L C R Ls Rs LFE.")] = False,
+    stems: Annotated[bool, Option("--stems", help="Write 5.1 as six mono files, like mix.Ls.wav.")] = False,
+    keep_level: Annotated[
+        bool, Option("--keep-level", help="Never turn the output down to avoid clipping.")
+    ] = False,
+    recover: Annotated[
+        bool, Option("--recover", help="Decode a damaged file, with silence for what is lost.")
+    ] = False,
+    model: Model = None,
+    device: Device = None,
+    force: Force = False,
+    quiet: Quiet = False,
+) -> None:
+    """Decode .vcn to WAV or FLAC.
+
+    \b
+    vcnac decode song.vcn -o song.flac
+    vcnac decode film.vcn --layout stereo --start 3600 --duration 10 -o clip.wav
+    vcnac decode coded/ -o decoded/
+    """
+    import vcnac
+    from vcnac.audio import FileFormat
+    from vcnac.audio.stems import stem_paths
+    from vcnac.cli import batch
+    from vcnac.files import DecodeOptions, decode_file
+    from vcnac.folders import check_outputs
+    from vcnac.layouts import layout_named
+
+    if stems and output and output != "-" and not Path(output).suffix:
+        output += "/"
+    jobs = batch.plan(source, output, [".vcn"], f".{FileFormat.named(file_format or 'wav').name}")
+    options = DecodeOptions(
+        file_format=FileFormat.named(file_format or jobs[0][1].suffix or "wav", bit_depth),
+        layout=layout_named(layout) if layout else None,
+        sample_rate=sample_rate,
+        start=start,
+        duration=duration,
+        film_order=film_order,
+        stems=stems,
+        keep_level=keep_level,
+        recover=recover,
+    )
+    files = [job for job in jobs if job[1] != batch.PIPE]
+    check_outputs(
+        [(coded, stem) for coded, mix in files for stem in stem_paths(mix)] if stems else files, force
+    )
+    codec = vcnac.load(model, device=device)
+    batch.run(
+        jobs, lambda source, target, progress: decode_file(codec, source, target, options, progress), quiet
+    )

@@ -1,0 +1,75 @@
+"""`vcnac encode`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from vcnac.cli.options import Device, Force, Model, Quiet
+from vcnac.rates import DEFAULT_CODEBOOKS, bitrate_of, codebooks_for
+
+
+def encode(
+    source: Annotated[Path, Argument(metavar="IN", help="An audio file or film, a folder, or - for stdin.")],
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="OUT", help="A file, a folder, or -.  [default: beside IN]"),
+    ] = None,
+    bitrate: Annotated[float, Option(metavar="KBPS", help="kbit/s, over all channels.")] = bitrate_of(
+        DEFAULT_CODEBOOKS
+    ),
+    track: Annotated[int, Option(metavar="N", help="Which audio track, counting from 1.")] = 1,
+    layout: Annotated[
+        str | None, Option(metavar="NAME", help="What the channels are, whatever IN says.")
+    ] = None,
+    downmix: Annotated[
+        str | None, Option(metavar="NAME", help="Mix down to mono, stereo or 5.1 first.")
+    ] = None,
+    film_order: Annotated[bool, Option("--film-order", help="IN holds L C R Ls Rs LFE.")] = False,
+    stems: Annotated[
+        bool, Option("--stems", help="IN is a folder of six mono files, like mix.Ls.wav.")
+    ] = False,
+    no_tags: Annotated[bool, Option("--no-tags", help="Leave out the title, artist and other tags.")] = False,
+    recover: Annotated[bool, Option("--recover", help="Encode what can be read of a damaged input.")] = False,
+    model: Model = None,
+    device: Device = None,
+    force: Force = False,
+    quiet: Quiet = False,
+) -> None:
+    """Encode audio to .vcn.
+
+    \b
+    vcnac encode song.flac
+    vcnac encode film.mkv --track 2 --bitrate 12 -o film.vcn
+    vcnac encode recordings/ -o coded/
+    """
+    import vcnac
+    from vcnac.audio.reader import AUDIO_SUFFIXES, ReadOptions
+    from vcnac.cli import batch
+    from vcnac.files import encode_file
+    from vcnac.folders import check_outputs
+    from vcnac.layouts import layout_named
+
+    codebooks = codebooks_for(bitrate)
+    options = ReadOptions(
+        track=track,
+        layout=layout_named(layout) if layout else None,
+        downmix=layout_named(downmix) if downmix else None,
+        film_order=film_order,
+        recover=recover,
+    )
+    if stems:
+        if not source.is_dir() or options != ReadOptions():
+            raise ValueError("--stems takes a folder of six mono files, and no other option about reading")
+        jobs = [(source, batch.output_for(source, output, ".vcn"))]
+    else:
+        jobs = batch.plan(source, output, AUDIO_SUFFIXES, ".vcn")
+    check_outputs([job for job in jobs if job[1] != batch.PIPE], force)
+    codec = vcnac.load(model, device=device)
+    batch.run(
+        jobs,
+        lambda source, target, progress: encode_file(
+            codec, source, target, codebooks, options, not no_tags, progress
+        ),
+        quiet,
+    )

@@ -1,0 +1,43 @@
+"""`vcnac info`."""
+
+import json
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+_TEXT = """\
+layout       {layout}
+sample rate  {sample_rate} Hz
+duration     {duration:.3f} s ({samples} samples, {frames} frames)
+bitrate      {bitrate:.2f} kbit/s ({codebooks} codebooks)
+size         {bytes} bytes ({file_bitrate:.2f} kbit/s)
+model        {model}
+format       version {version}, all checksums good"""
+
+
+def info(
+    source: Annotated[Path, Argument(metavar="FILE", help="A .vcn file, or - for stdin.")],
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Verify a .vcn file and describe it.
+
+    \b
+    vcnac info song.vcn --json
+    """
+    from vcnac.container import describe
+
+    with nullcontext(sys.stdin.buffer) if str(source) == "-" else source.open("rb") as file:
+        try:
+            facts = describe(file)
+        except ValueError as error:
+            raise ValueError(f"{source}: {error}") from error
+    if as_json:
+        print(json.dumps(facts))
+        return
+    print(_TEXT.format_map(facts))
+    for name, value in facts["tags"].items():
+        # Tags are other people's text: control characters must not reach the terminal.
+        print("".join(letter if letter.isprintable() else " " for letter in f"tag          {name}: {value}"))

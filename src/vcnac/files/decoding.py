@@ -1,0 +1,195 @@
+"""A .vcn file in, WAV or FLAC out."""
+
+import io
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+
+from vcnac import container
+from vcnac.audio import AudioWriter, FileFormat
+from vcnac.audio.headroom import fit_full_scale
+from vcnac.audio.stems import stem_paths
+from vcnac.blocks import excerpt, regroup
+from vcnac.files.job import FILE_STEP_SECONDS, Progress, Report, open_output
+from vcnac.layouts import MONO, SURROUND, Layout, mix_matrix
+from vcnac.rates import FRAME_RATE, bitrate_of, check_sample_rate
+from vcnac.recovery import recover
+
+if TYPE_CHECKING:
+    from vcnac.codec import Codec
+
+
+@dataclass(frozen=True)
+class DecodeOptions:
+    file_format: FileFormat = field(default_factory=FileFormat)
+    layout: Layout | None = None  # None keeps the source's, here and for `sample_rate`.
+    sample_rate: int | None = None
+    start: float = 0  # In seconds, as is `duration`.
+    duration: float | None = None
+    film_order: bool = False
+    stems: bool = False  # Write `stem_paths(target)` in place of `target`.
+    keep_level: bool = False  # Never turn the audio down, even if integer samples then clip.
+    recover: bool = False
+
+    def __post_init__(self) -> None:
+        if self.sample_rate is not None:
+            check_sample_rate(self.sample_rate)
+        if not 0 <= self.start < math.inf:
+            raise ValueError(f"the start must be 0 seconds or more, not {self.start}")
+        if self.duration is not None and not 0 < self.duration < math.inf:
+            raise ValueError(f"the duration must be more than 0 seconds, not {self.duration}")
+
+
+def decode_file(
+    codec: "Codec",
+    source: Path | BinaryIO,
+    target: Path | BinaryIO,
+    options: DecodeOptions | None = None,
+    progress: Progress = lambda done, total: None,
+) -> Report:
+    """Decode a .vcn file or pipe."""
+    options = options or DecodeOptions()
+    warnings: list[str] = []
+    with ExitStack() as resources:
+        file = resources.enter_context(source.open("rb")) if isinstance(source, Path) else source
+        if options.recover:
+            data, warnings = recover(file.read())
+            file = io.BytesIO(data)
+        reader = container.Reader(file)
+        header = reader.header
+        layout, rate = options.layout or header.layout, options.sample_rate or header.sample_rate
+        _check_request(codec, header, layout)
+
+        outputs = _open_outputs(target, rate, layout, header.tags, options, resources)
+        blocks = _wanted_audio(codec, reader, layout, rate, options, progress)
+        worst_gain = float(mix_matrix(header.layout, layout).sum(axis=1).max())
+        gain, blocks = _with_headroom(blocks, worst_gain, target, options, resources)
+        samples = 0
+        for block in blocks:
+            samples += block.shape[1]
+            for writer, channels in outputs:
+                writer.write(block[channels])
+
+    if gain < 1:
+        warnings.append(f"turned down {-20 * math.log10(gain):.1f} dB so as not to clip (see --keep-level)")
+    if clipped := sum(writer.clipped_samples for writer, _ in outputs):
+        warnings.append(f"{clipped} samples were clipped; float WAV would keep them")
+    is_whole = not options.start and options.duration is None
+    bitrate = 8 * reader.position * rate / samples / 1000 if is_whole else bitrate_of(header.codebooks)
+    return Report(layout, samples / rate, bitrate, warnings)
+
+
+def _check_request(codec: "Codec", header: container.Header, layout: Layout) -> None:
+    if header.model_id != codec.model_id:
+        raise ValueError(
+            f"encoded with model {header.model_id}, but this model is {codec.model_id};"
+            " choose the right one with --model"
+        )
+    if layout != header.layout and layout.channels != layout.coded.channels:
+        raise ValueError(f"{header.layout.name} decodes to mono, stereo, 5.1 or itself, not to {layout.name}")
+
+
+def _open_outputs(
+    target: Path | BinaryIO,
+    rate: int,
+    layout: Layout,
+    tags: dict[str, str],
+    options: DecodeOptions,
+    resources: ExitStack,
+) -> list[tuple[AudioWriter, list[int]]]:
+    """Each output's writer, with the channels that it takes."""
+    in_order = list(range(layout.channels))
+    targets, channels = [target], [layout.film_order if options.film_order else in_order]
+    if options.stems:
+        if not isinstance(target, Path):
+            raise ValueError("six stems cannot go to one pipe")
+        if layout.channels != SURROUND.channels:
+            raise ValueError(f"stems are for 5.1 and this is {layout.name}; add --layout 5.1")
+        targets, channels, layout = [*stem_paths(target)], [[channel] for channel in in_order], MONO
+    # All files are opened first, so that none takes its name until every writer has finished.
+    files = [resources.enter_context(open_output(path)) for path in targets]
+    labelled = options.stems or channels == [in_order]
+    writers = [
+        resources.enter_context(AudioWriter(file, rate, layout, options.file_format, tags, labelled))
+        for file in files
+    ]
+    return list(zip(writers, channels, strict=True))
+
+
+def _wanted_audio(
+    codec: "Codec",
+    reader: container.Reader,
+    layout: Layout,
+    rate: int,
+    options: DecodeOptions,
+    progress: Progress,
+) -> Iterator[np.ndarray]:
+    """The audio from `options.start`, for `options.duration`."""
+    # The decoder needs a run-up, and a whole second is where the grids of all sample rates meet.
+    first_second = max(0, math.floor(options.start - codec.context_frames / FRAME_RATE))
+    skip = round(options.start * rate) - first_second * rate
+    stop = skip + max(1, round(options.duration * rate)) if options.duration else None
+    total = options.duration
+    if reader.samples is not None:
+        total = min(total or math.inf, reader.samples / reader.header.sample_rate - options.start)
+    done = 0
+    for block in excerpt(_audio_from(first_second, codec, reader, layout, rate), skip, stop):
+        yield block
+        done += block.shape[1]
+        progress(done / rate, total)
+    if not done:
+        length = (reader.samples or 0) / reader.header.sample_rate
+        raise ValueError(f"there is no audio from {options.start:g} s on: it lasts {length:.2f} s")
+
+
+def _audio_from(
+    second: int, codec: "Codec", reader: container.Reader, layout: Layout, rate: int
+) -> Iterator[np.ndarray]:
+    header, first_frame = reader.header, second * FRAME_RATE
+    decoder = codec.decoder(rate, header.layout.name, output_layout=layout.name, first_frame=first_frame)
+    blocks = reader.tokens(first_frame)
+    if reader.samples is not None:  # A whole file, so waiting for more blocks costs nothing.
+        blocks = regroup(blocks, FILE_STEP_SECONDS * FRAME_RATE)
+    # Any frame may prove to be the last, and partly empty, so a frame's worth is always held back.
+    frame_samples = rate // FRAME_RATE + 1
+    held = np.zeros((layout.channels, 0), np.float32)
+    position = second * rate
+    for tokens in blocks:
+        audio = np.concatenate([held, decoder.push(tokens).cpu().numpy()], axis=1)
+        ready, held = audio[:, :-frame_samples], audio[:, -frame_samples:]
+        position += ready.shape[1]
+        yield ready
+    assert reader.samples is not None
+    length = max(1, reader.samples * rate // header.sample_rate)
+    if length > position:
+        yield np.concatenate([held, decoder.flush().cpu().numpy()], axis=1)[:, : length - position]
+
+
+def _with_headroom(
+    blocks: Iterator[np.ndarray],
+    worst_gain: float,
+    target: Path | BinaryIO,
+    options: DecodeOptions,
+    resources: ExitStack,
+) -> tuple[float, Iterator[np.ndarray]]:
+    """The gain that keeps the output from clipping, and the blocks with it applied.
+
+    Float samples hold the codec's slight overshoot unharmed, but a downmix can pass full scale by
+    `worst_gain`, and a player would clip that.
+    """
+    clips, is_downmix = options.file_format.clips, worst_gain > 1
+    if options.keep_level or not (clips or is_downmix):
+        return 1, blocks
+    if isinstance(target, Path):
+        # Beside the output, because the system's temporary folder may live in memory.
+        folder = None if target.exists() and not target.is_file() else target.parent
+        return fit_full_scale(blocks, resources.enter_context(tempfile.TemporaryFile(dir=folder)))
+    # A pipe cannot wait for the true peak.
+    gain = 1 / worst_gain if clips and is_downmix else 1
+    return gain, (block * gain for block in blocks)
