@@ -64,8 +64,11 @@ def run(jobs: list[tuple[Path, Path]], work: Work, quiet: bool) -> None:
             except BrokenPipeError:
                 raise  # The next program has had enough, and typer ends quietly.
             except (ValueError, OSError) as error:
+                name = _name(source, "stdin")
+                if isinstance(error, OSError):  # The fault may be at either end.
+                    name += f" -> {_name(target, 'stdout')}"
                 hint = "; --recover decodes what is intact" if isinstance(error, DamagedFileError) else ""
-                print_error(error, _name(source, "stdin"), hint)
+                print_error(error, name, hint)
                 failures += 1
     if len(jobs) > 1 and not quiet:
         speed = seconds / (time.perf_counter() - started)

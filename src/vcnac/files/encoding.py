@@ -24,6 +24,8 @@ def encode_file(
     progress: Progress = lambda done, total: None,
 ) -> Report:
     """Encode an audio file, a pipe, or a folder of six stems."""
+    from vcnac.streaming import MAX_PEAK  # Not at the top, where a bad command would wait for PyTorch.
+
     reader: AudioReader | StemReader
     if isinstance(source, Path) and source.is_dir():
         reader = StemReader(source)
@@ -34,12 +36,15 @@ def encode_file(
         header = container.Header(codec.model_id, reader.layout, rate, codebooks, tags)
         writer = container.Writer(file, header)
         encoder = codec.encoder(rate, reader.layout.name, codebooks=codebooks)
-        samples = 0
+        samples, peak = 0, 0.0
         for block in reader.blocks(FILE_STEP_SECONDS if isinstance(source, Path) else PIPE_STEP_SECONDS):
-            writer.write(encoder.push(block).cpu().numpy())
+            peak = max(peak, float(abs(block).max()))
+            writer.write(encoder.push(block.clip(-MAX_PEAK, MAX_PEAK)).cpu().numpy())
             samples += block.shape[1]
             progress(samples / rate, reader.seconds)
         writer.write(encoder.flush().cpu().numpy())
         writer.finish(samples)
+    if peak > MAX_PEAK:
+        reader.warnings.append(f"it peaks at {peak:g} times full scale, and was clipped at {MAX_PEAK:g}")
     seconds = samples / rate
     return Report(reader.layout, seconds, 8 * writer.size / seconds / 1000, reader.warnings)

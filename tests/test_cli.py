@@ -1,0 +1,320 @@
+import io
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import soundfile
+
+import vcnac
+from vcnac import container
+from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_audio
+from vcnac.cli import main
+from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, mix_matrix
+
+VCNAC = [sys.executable, "-c", "from vcnac.cli import main; main()"]
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def loads(codec, monkeypatch):
+    """Each call to `vcnac.load`. The shipped weights are loaded once for all tests."""
+    calls, load = [], vcnac.load
+
+    def recording_load(model=None, device=None):
+        calls.append(model)
+        return load(model, device) if model else codec
+
+    monkeypatch.setattr(vcnac, "load", recording_load)
+    return calls
+
+
+@pytest.fixture
+def run(loads, capsysbinary):
+    def run(command, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        out, err = capsysbinary.readouterr()
+        assert stop.value.code == status, err
+        return out, err.decode()
+
+    return run
+
+
+@pytest.fixture
+def refuses(run, tmp_path):
+    """Asserts one line naming the cause, and that no file appeared or changed."""
+
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    def refuses(command, cause):
+        before = files()
+        out, err = run(command, status=1)
+        assert (out, err.count("\n"), cause in err) == (b"", 1, True), err
+        assert files() == before
+
+    return refuses
+
+
+class Pipe(io.BytesIO):
+    def seekable(self):
+        return False
+
+
+def feed_stdin(monkeypatch, data):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Pipe(data))))
+
+
+def clip(name, layout=MONO, seconds=0.3, rate=16_000, level=0.2):
+    """Writes a low tone, the same in every channel."""
+    wave = level * np.sin(2 * np.pi * 110 * np.arange(round(seconds * rate)) / rate + 1)
+    audio = np.tile(wave, (layout.channels, 1)).astype(np.float32)
+    write_audio(name, audio, rate, layout)
+    return audio
+
+
+def samples_of(name):
+    return read_audio(name)[0]
+
+
+@pytest.mark.parametrize(
+    ("layout", "rate", "samples"),
+    [
+        ("mono", 8000, 1),
+        ("stereo", 44_100, 1765),
+        ("5.1(side)", 48_000, 1920),
+        ("quad", 192_000, 7679),
+        ("2.1", 11_025, 3000),
+        ("mono", 35_467, 35_467),
+    ],
+)
+def test_a_round_trip_keeps_layout_rate_and_length(run, layout, rate, samples):
+    audio = clip("a.flac", LAYOUTS[layout], samples / rate, rate)
+    _, summary = run("encode a.flac")
+    assert "kbit/s" in summary and "x real time" in summary
+    assert run("decode a.vcn --quiet") == (b"", "")
+    decoded, decoded_rate, decoded_layout = read_audio("a.wav")
+    assert (decoded.shape, decoded_rate, decoded_layout.name) == (audio.shape, rate, layout)
+    facts = json.loads(run("info a.vcn --json")[0])
+    assert (facts["layout"], facts["sample_rate"], facts["samples"]) == (layout, rate, samples)
+
+
+def test_files_hold_what_the_python_api_gives(run, codec, tmp_path):
+    audio = clip("a.wav", STEREO, 1.3)
+    run("encode a.wav --bitrate 4")
+    run("decode a.vcn -o b.wav")
+    tokens = np.concatenate(list(container.Reader(io.BytesIO((tmp_path / "a.vcn").read_bytes())).tokens()), 1)
+    codes = codec.encode(audio, 16_000, bitrate=4)
+    np.testing.assert_array_equal(tokens, codes.tokens)
+    np.testing.assert_allclose(samples_of("b.wav"), codec.decode(codes), atol=1e-4)
+
+
+def test_tags_survive_unless_dropped(run, tmp_path):
+    tags = {"title": "Étude\x1b[2J", "artist": "誰か"}
+    with (tmp_path / "a.wav").open("wb") as file, AudioWriter(file, 8000, MONO, FileFormat(), tags) as writer:
+        writer.write(np.zeros((1, 80)))
+    run("encode a.wav")
+    assert "title: Étude [2J" in run("info a.vcn")[0].decode()
+    for name in ("b.wav", "b.flac"):
+        run(f"decode a.vcn -o {name}")
+        with AudioReader(tmp_path / name) as reader:
+            assert reader.tags == tags
+    run("encode a.wav --no-tags --force")
+    assert json.loads(run("info a.vcn --json")[0])["tags"] == {}
+
+
+def test_output_layout_rate_and_depth_can_be_chosen(run):
+    clip("a.wav")
+    run("encode a.wav")
+    run("decode a.vcn -o b.flac --layout 5.1 --sample-rate 44100 --bit-depth 16")
+    info = soundfile.info("b.flac")
+    assert (info.format, info.subtype, info.channels) == ("FLAC", "PCM_16", 6)
+    assert (info.samplerate, info.frames) == (44_100, 13_230)
+
+
+def test_a_loud_downmix_is_turned_down_rather_than_clipped(run):
+    clip("a.wav", SURROUND, level=8)  # Past full scale however faithful the weights are.
+    run("encode a.wav")
+    run("decode a.vcn -o six.wav")
+    run("decode a.vcn -o plain.wav --layout stereo --keep-level")
+    plain = samples_of("plain.wav")
+    np.testing.assert_allclose(plain, mix_matrix(SURROUND, STEREO) @ samples_of("six.wav"), atol=1e-4)
+    assert np.abs(plain).max() > 1
+    for name in ("b.wav", "b.flac"):
+        assert "turned down" in run(f"decode a.vcn -o {name} --layout stereo")[1]
+        np.testing.assert_allclose(samples_of(name), plain / np.abs(plain).max(), atol=1e-6)
+    assert "clipped" in run("decode a.vcn -o c.flac --layout stereo --keep-level")[1]
+    assert "turned down 7.7 dB" in run("decode a.vcn -o - --layout stereo --bit-depth 16")[1]
+
+
+def test_float_input_beyond_the_models_range_is_clipped_with_a_warning(run):
+    clip("a.wav", level=32_000)
+    assert "was clipped at 16" in run("encode a.wav --quiet")[1]
+
+
+def test_stems_and_film_order_hold_the_same_audio_as_one_file(run, tmp_path):
+    write_audio("a.wav", np.random.default_rng(0).normal(0, 0.1, (6, 2000)), 16_000, SURROUND)
+    run("encode a.wav")
+    run("decode a.vcn -o one.wav")
+    run("decode a.vcn -o film.wav --film-order")
+    run("decode a.vcn -o stems --stems")
+    whole = samples_of("one.wav")
+    np.testing.assert_array_equal(samples_of("film.wav"), whole[[0, 2, 1, 4, 5, 3]])
+    stems = [samples_of(f"stems/a.{name}.wav")[0] for name in ("L", "R", "C", "LFE", "Ls", "Rs")]
+    np.testing.assert_array_equal(stems, whole)
+    for command in ("one.wav", "film.wav --film-order", "stems --stems"):
+        run(f"encode {command}")
+    assert len({(tmp_path / f"{name}.vcn").read_bytes() for name in ("one", "film", "stems")}) == 1
+
+
+def test_an_excerpt_matches_the_whole_from_a_file_or_a_pipe(run, refuses, codec, monkeypatch, tmp_path):
+    start = codec.context_frames // 25 + 2.2
+    clip("a.wav", seconds=start + 0.5, rate=22_050)
+    run("encode a.wav")
+    run("decode a.vcn -o whole.wav")
+    expected = samples_of("whole.wav")[:, round(start * 22_050) :]
+    run(f"decode a.vcn -o part.wav --start {start} --duration 0.2")
+    np.testing.assert_allclose(samples_of("part.wav"), expected[:, :4410], atol=1e-4)
+    feed_stdin(monkeypatch, (tmp_path / "a.vcn").read_bytes())
+    run(f"decode - -o rest.wav --start {start} --duration 99")
+    np.testing.assert_allclose(samples_of("rest.wav"), expected, atol=1e-4)
+    refuses("decode a.vcn -o late.wav --start 99", "no audio from 99 s")
+
+
+def test_pipes_work_both_ways(run, monkeypatch, tmp_path):
+    audio = clip("a.wav", seconds=1.01)
+    feed_stdin(monkeypatch, (tmp_path / "a.wav").read_bytes())
+    coded, _ = run("encode -")
+    feed_stdin(monkeypatch, coded)
+    assert b"16160 samples" in run("info -")[0]
+    feed_stdin(monkeypatch, coded)
+    (tmp_path / "b.wav").write_bytes(run("decode -")[0])
+    assert samples_of("b.wav").shape == audio.shape
+
+
+@pytest.mark.parametrize("command", ["encode", "decode"])
+def test_output_starts_before_input_ends(run, monkeypatch, tmp_path, command):
+    clip("a.wav", seconds=3, rate=48_000)
+    if command == "decode":
+        run("encode a.wav")
+    data = (tmp_path / ("a.wav" if command == "encode" else "a.vcn")).read_bytes()
+    output, written_at_read = Pipe(), []
+
+    class Trickle(Pipe):
+        def readinto(self, buffer):
+            written_at_read.append(len(output.getvalue()))
+            return super().readinto(memoryview(buffer)[: len(data) // 30])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Trickle(data))))
+        patch.setattr(sys, "stdout", stdout := io.TextIOWrapper(output))
+        run(f"{command} -")
+        stdout.detach()
+    assert written_at_read[25] > 900
+
+
+def test_a_folder_is_mirrored_with_one_load_and_a_bad_file_stops_nothing(run, loads, tmp_path):
+    (tmp_path / "in/deep").mkdir(parents=True)
+    clip("in/b.v2.wav")
+    clip("in/deep/c.flac")
+    (tmp_path / "in/a.wav").write_text("not audio")
+    (tmp_path / "in/notes.txt").write_text("left alone")
+    _, err = run("encode in -o coded", status=1)
+    assert "error: in/a.wav" in err and "2 of 3 files" in err
+    assert len(loads) == 1
+    run("decode coded -o out --format flac")
+    made = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("[co]*/**/*.*"))
+    assert made == ["coded/b.v2.vcn", "coded/deep/c.vcn", "out/b.v2.flac", "out/deep/c.flac"]
+
+
+def test_clashes_are_caught_before_any_work(refuses, loads, tmp_path):
+    clip("a.wav")
+    clip("a.flac")
+    refuses("encode . -o out --force", "would both be written to out/a.vcn")
+    refuses("encode a.wav -o a.flac", "--force")
+    refuses("encode a.wav -o a.wav --force", "is the input")
+    refuses("encode absent.wav", "absent.wav: No such file")
+    refuses("encode a.wav --bitrate 500", "kbit/s")
+    refuses("encode a.wav --layout 7.1", "mono, stereo, 5.1")
+    refuses("decode . -o out", "no files ending in .vcn")
+    refuses("decode a.wav -o b.mp3", "wav, flac")
+    refuses("decode a.wav -o b.flac --bit-depth float", "24, 16")
+    assert not loads
+
+
+def test_a_failure_leaves_the_old_output_even_with_force(run, refuses, tiny_model, tmp_path):
+    clip("a.wav")
+    run("encode a.wav")
+    soundfile.write("nan.wav", [0, np.nan], 8000, "FLOAT")
+    refuses("encode nan.wav -o a.vcn --force", "NaN")
+    refuses(f"decode a.vcn --force --model {tiny_model}", json.loads(run("info a.vcn --json")[0])["model"])
+    refuses("decode nan.wav -o a.wav --force", "not a .vcn file")
+    refuses("decode a.vcn --force --layout quad", "mono, stereo, 5.1")
+    refuses("decode a.vcn --force --stems", "--layout 5.1")
+    refuses("decode a.vcn -o a.flac --layout 5.1 --film-order", "fixed channel order")
+    refuses("info a.wav", "not a .vcn file")
+
+
+def test_damage_is_located_and_recovery_keeps_the_timing(run, refuses, tmp_path):
+    audio = clip("a.wav", seconds=2.5, rate=8000)
+    run("encode a.wav")
+    data = bytearray((tmp_path / "a.vcn").read_bytes())
+    data[1500] ^= 4
+    (tmp_path / "a.vcn").write_bytes(data)
+    refuses("decode a.vcn -o b.wav", "at byte 1038 (1.00 s); --recover")
+    refuses("info a.vcn", "at byte 1038 (1.00 s)")
+    assert "1.00 s to 2.00 s is lost" in run("decode a.vcn -o b.wav --recover")[1]
+    decoded = samples_of("b.wav")
+    assert decoded.shape == audio.shape
+    assert np.abs(decoded[:, 9000:15_000]).max() < 1e-3 < np.abs(decoded[:, 17_000:]).max()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_leaves_no_output(tiny_model, tmp_path):
+    pipe = Pipe()
+    with AudioWriter(pipe, 48_000, MONO, FileFormat()) as writer:
+        writer.write(np.zeros((1, 96_000)))
+    command = [*VCNAC, "encode", "-", "-o", "out/a.vcn", "--model", tiny_model]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdin.write(pipe.getvalue())
+        process.stdin.flush()
+        deadline = time.monotonic() + 60
+        while not list(tmp_path.glob("out/*")) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert list(tmp_path.glob("out/*"))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+        assert b"Traceback" not in process.stderr.read()
+    assert not list(tmp_path.glob("out/*"))
+
+
+@pytest.mark.parametrize("name", ["b.wav", "b.flac"])
+def test_a_full_disk_leaves_no_output(run, refuses, name):
+    resource = pytest.importorskip("resource")
+    clip("a.wav", seconds=1, rate=48_000)
+    run("encode a.wav")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        refuses(f"decode a.vcn -o {name}", "File too large")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("arguments", ["--help", "--version", "encode --help", "info a.vcn"])
+def test_light_commands_import_nothing_heavy(tmp_path, arguments):
+    with (tmp_path / "a.vcn").open("wb") as file:
+        container.Writer(file, container.Header("0" * 32, MONO, 8000, 26)).finish(0)
+    command = [VCNAC[0], "-X", "importtime", *VCNAC[1:], *arguments.split()]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported and result.stdout
+    assert not imported & {"torch", "av", "rich"}
