@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vcnac.cli import decode, encode, info, mix, train
+from vcnac.cli import decode, encode, evaluate, info, listen, mix, train
 from vcnac.cli.messages import print_error
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app.command()(decode.decode)
 app.command()(info.info)
 app.command()(train.train)
 app.command()(mix.mix)
+app.command("eval")(evaluate.evaluate)
+app.command()(listen.listen)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,71 @@
+"""`vcnac listen`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from vcnac.cli.evaluate import Against, Bitrate
+from vcnac.cli.messages import say
+from vcnac.cli.options import Device, Model
+
+
+def listen(
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="TEST", help="The folder for the test and its answers.")
+    ],
+    inputs: Annotated[
+        Path | None,
+        Argument(metavar="[DIR]", help="Audio to build the test from; without it, TEST is reopened."),
+    ] = None,
+    against: Against = None,
+    bitrate: Bitrate = None,
+    seconds: Annotated[
+        float, Option(metavar="S", min=0.5, max=60, help="How much of each file to use.")
+    ] = 10,
+    host: Annotated[str, Option(metavar="ADDRESS", help="0.0.0.0 opens it to the network.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8534,
+    results: Annotated[bool, Option("--results", help="Analyse the answers, instead of serving.")] = False,
+    model: Model = None,
+    device: Device = None,
+) -> None:
+    """Build and serve a MUSHRA listening test, or analyse its answers.
+
+    \b
+    vcnac listen audio/ --against opus:12 --against mimi --out test/
+    vcnac listen --out test/ --results
+    """
+    from tqdm import tqdm
+
+    from vcnac.evaluate.extras import needs_extra
+
+    with needs_extra("eval"):
+        from vcnac.evaluate.listening.analysis import analyse
+        from vcnac.evaluate.listening.server import open_server
+        from vcnac.evaluate.listening.stimuli import check_count, trials_for
+        from vcnac.evaluate.listening.study import Study
+        from vcnac.evaluate.systems import open_systems
+        from vcnac.evaluate.text import printable
+        from vcnac.evaluate.workspace import CLIP_ERRORS, Workspace
+
+    if inputs is None and (against or bitrate or model):
+        raise ValueError("--against, --bitrate and --model are for building a test, which needs DIR")
+    if results:
+        study = Study(out)
+        print(analyse(study))
+        return say(f"wrote the results to {study.folder}")
+    if inputs is None:
+        study = Study(out)
+    else:
+        check_count(1 + len(against or []))
+        workspace, trials = Workspace(inputs, out, seconds), []
+        systems = open_systems(model, bitrate, against or [], device)
+        for name in tqdm(workspace.names, unit="file", leave=False, disable=None):
+            try:
+                trials += trials_for(name, workspace, systems)
+            except CLIP_ERRORS as error:
+                say(printable(f"vcnac: warning: leaving out {name}: {error}"))
+        study = Study.create(out, trials)
+    server = open_server(study, host, port)
+    say(f"{len(study.trials)} trials at http://{host}:{server.port}/ (Ctrl-C stops; answers are kept)")
+    server.serve_forever()

@@ -1,0 +1,1 @@
+"""Compares codecs on a folder of audio, by metrics and by ear. See docs/evaluation.md."""

@@ -1,0 +1,79 @@
+"""A piece of audio in memory, and the parts of it that are judged separately."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import soxr
+
+from vcnac.audio import AudioReader
+from vcnac.layouts import STEREO, SURROUND, Layout, mix_matrix, stem_channel
+from vcnac.rates import SAMPLE_RATE
+
+SILENCE_DB = -70
+_GROUPS = {"front": ("L", "R"), "centre": ("C",), "rear": ("Ls", "Rs"), "LFE": ("LFE",)}
+
+
+@dataclass(frozen=True)
+class Clip:
+    audio: np.ndarray  # [channels, samples]
+    sample_rate: int
+    layout: Layout
+
+    @classmethod
+    def read(cls, path: Path, seconds: float | None = None) -> Self:
+        """The whole file, or its first `seconds`."""
+        with AudioReader(path) as reader:
+            audio = next(reader.blocks(seconds)) if seconds else np.concatenate(list(reader.blocks()), axis=1)
+            return cls(audio, reader.sample_rate, reader.layout)
+
+    @property
+    def seconds(self) -> float:
+        return self.audio.shape[1] / self.sample_rate
+
+    def digest(self) -> str:
+        description = f"{self.sample_rate} {self.layout.name}".encode()
+        return hashlib.sha256(description + self.audio.tobytes()).hexdigest()
+
+    def at(self, sample_rate: int) -> np.ndarray:
+        return resampled(self.audio, self.sample_rate, sample_rate)
+
+    def with_audio(self, audio: np.ndarray, sample_rate: int) -> "Clip":
+        """`audio` brought to this clip's rate and length."""
+        audio = fitted(resampled(audio, sample_rate, self.sample_rate), self.audio.shape[1])
+        return Clip(audio, self.sample_rate, self.layout)
+
+    def parts(self) -> dict[str, np.ndarray]:
+        """At 48 kHz: "all" channels, and beyond stereo also each speaker group and the "downmix"."""
+        audio = self.at(SAMPLE_RATE)
+        if self.layout.coded != SURROUND:
+            return {"all": audio}
+        groups = {name: audio[channels] for name, channels in speaker_groups(self.layout).items()}
+        return {"all": audio, **groups, "downmix": mix_matrix(self.layout, STEREO) @ audio}
+
+
+def speaker_groups(layout: Layout) -> dict[str, list[int]]:
+    """The channel numbers of each group that the layout has."""
+    places = mix_matrix(layout, SURROUND).argmax(axis=0)
+    groups = {
+        name: [channel for channel, place in enumerate(places) if place in map(stem_channel, stems)]
+        for name, stems in _GROUPS.items()
+    }
+    return {name: channels for name, channels in groups.items() if channels}
+
+
+def resampled(audio: np.ndarray, source_rate: int, target_rate: int) -> np.ndarray:
+    if source_rate == target_rate:
+        return audio
+    return np.ascontiguousarray(soxr.resample(audio.T, source_rate, target_rate).T)
+
+
+def fitted(audio: np.ndarray, samples: int) -> np.ndarray:
+    """Cut, or padded with silence."""
+    return np.pad(audio[:, :samples], ((0, 0), (0, max(0, samples - audio.shape[1]))))
+
+
+def is_silent(audio: np.ndarray) -> bool:
+    return bool(np.square(audio).mean() < 10 ** (SILENCE_DB / 10))

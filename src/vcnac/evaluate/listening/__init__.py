@@ -1,0 +1,1 @@
+"""A MUSHRA listening test (ITU-R BS.1534): its stimuli, its server and its analysis."""

@@ -1,0 +1,72 @@
+"""Which figures there are, and which of them suit each part of a clip."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from vcnac.evaluate import distances, perceptual
+from vcnac.evaluate.clips import is_silent, speaker_groups
+from vcnac.layouts import Layout
+
+Score = float | str
+"""A figure, or the reason that there is none."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    digits: int = 2
+    higher_is_better: bool | None = None  # None where it is not a measure of quality.
+    measure: perceptual.Measure | None = None  # None where the figure comes from the act of coding.
+
+    @property
+    def heading(self) -> str:
+        return self.title + {True: " ↑", False: " ↓", None: ""}[self.higher_is_better]
+
+
+METRICS = {
+    "bitrate": Metric("kbit/s"),
+    "si_sdr": Metric("SI-SDR dB", 1, True, distances.si_sdr),
+    "si_snr": Metric("SI-SNR dB", 1, True, distances.si_snr),
+    "mel": Metric("Mel", 2, False, distances.mel_distance),
+    "stft": Metric("STFT", 2, False, distances.stft_distance),
+    "pesq": Metric("PESQ", 2, True, perceptual.pesq),
+    "stoi": Metric("STOI", 3, True, perceptual.stoi),
+    "visqol": Metric("ViSQOL", 2, True, perceptual.visqol),
+    "zimtohrli": Metric("Zimtohrli", 2, True, perceptual.zimtohrli),
+    "ild": Metric("ILD dB", 2, False, distances.ild_error),
+    "ipd": Metric("IPD rad", 2, False, distances.ipd_error),
+    "speed": Metric("x real time", 1),
+}
+MEASURED = [name for name, metric in METRICS.items() if metric.measure]
+_PERCEPTUAL = ("pesq", "stoi", "visqol", "zimtohrli")
+
+
+def metrics_for(part: str, channels: int, is_speech: bool | None) -> list[str]:
+    """Where it is not known whether a clip is speech, mono and a centre channel are taken to be."""
+    names = ["si_sdr", "si_snr", "mel", "stft"]
+    if part == "LFE":
+        return names
+    may_be_speech = part == "centre" or (part == "all" and channels <= 2)
+    if may_be_speech and (channels == 1 if is_speech is None else is_speech):
+        names += ["pesq", "stoi"]
+    return [*names, "visqol", "zimtohrli", *(["ild", "ipd"] if channels == 2 else [])]
+
+
+def score(name: str, reference: np.ndarray, decoded: np.ndarray, layout: Layout) -> Score:
+    """For one part, [channels, samples] at 48 kHz, of a clip in `layout`."""
+    if name in _PERCEPTUAL and len(reference) > 2:
+        lfe = speaker_groups(layout).get("LFE", [])
+        reference, decoded = np.delete(reference, lfe, axis=0), np.delete(decoded, lfe, axis=0)
+    if is_silent(reference):
+        return "the reference is silent"
+    if name == "ipd" and not reference.any(axis=1).all():
+        return "one channel of the reference is empty"
+    measure = METRICS[name].measure
+    assert measure
+    try:
+        value = float(measure(reference, decoded))
+    except ValueError as error:
+        return str(error)
+    return value if math.isfinite(value) else "the result is not a number"

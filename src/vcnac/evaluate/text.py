@@ -1,0 +1,49 @@
+"""Tables and pages in which file names and listeners' names stay text."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import jinja2
+from tabulate import tabulate
+
+from vcnac.atomic import atomic_write
+
+PAGES = Path(__file__).parent / "pages"
+
+
+def printable(text: object) -> str:
+    """With escapes for control characters, and for the bytes of a file name that are not UTF-8."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    cells = [[printable(cell).replace("|", r"\|") for cell in row] for row in rows]
+    return tabulate(cells, headings, tablefmt="github", disable_numparse=True)
+
+
+def render_page(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(PAGES), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["printable"] = printable
+    return environment.get_template(template).render(values)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def write_csv(path: Path, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows([headings, *(map(_spreadsheet_cell, row) for row in rows)])
+    write_text(path, text.getvalue())
+
+
+def _spreadsheet_cell(value: object) -> object:
+    if value is None or isinstance(value, int | float):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # Or it is a formula.
