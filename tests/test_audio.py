@@ -276,6 +276,10 @@ def test_other_peoples_files_read_as_libsndfile_reads_them_or_are_refused_by_cau
     paths = find_audio(shared / "data/formats")
     assert len(paths) > 80
     for path in paths:
+        if not path.read_bytes().startswith((b"RIF", b"RF64", b"fLaC", b"OggS")):  # Audio in name only.
+            with pytest.raises(ValueError):
+                read_audio(path)
+            continue
         if causes := [cause for pattern, cause in REFUSED.items() if path.match(pattern)]:
             with pytest.raises(ValueError, match=causes[0]):
                 read_audio(path)

@@ -1,0 +1,26 @@
+"""A neural audio codec with one model and one set of codebooks for mono, stereo and 5.1."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vcnac.codec import Codec, load
+    from vcnac.codes import Codes
+    from vcnac.streaming import StreamDecoder, StreamEncoder
+
+__all__ = ["Codec", "Codes", "StreamDecoder", "StreamEncoder", "load"]
+
+_HOMES = {
+    "Codec": "codec",
+    "load": "codec",
+    "Codes": "codes",
+    "StreamDecoder": "streaming",
+    "StreamEncoder": "streaming",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # PyTorch takes a second to import, and `vcnac --help` and `vcnac info` do not need it.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vcnac' has no attribute {name!r}")
+    return getattr(import_module(f"vcnac.{_HOMES[name]}"), name)

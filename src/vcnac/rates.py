@@ -1,8 +1,11 @@
 """The frame and bit arithmetic that every model and file shares."""
 
+from numbers import Integral
+
 SAMPLE_RATE = 48_000
 FRAME_RATE = 25
 FRAME_SAMPLES = SAMPLE_RATE // FRAME_RATE
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 
 FIRST_TOKEN_BITS = 14
 TOKEN_BITS = 12
@@ -23,3 +26,32 @@ def bitrate_of(codebooks: int) -> float:
 def frame_count(samples: int, sample_rate: int) -> int:
     """Frames that cover this much audio; the last may be partly empty."""
     return -(-samples * FRAME_RATE // sample_rate)
+
+
+def sample_count(frames: int, sample_rate: int) -> int:
+    """The most samples that `frames` frames stand for."""
+    return frames * sample_rate // FRAME_RATE
+
+
+def codebooks_for(bitrate: float) -> int:
+    """The number of codebooks whose rate is nearest to `bitrate`, in kbit/s."""
+    stages = (bitrate * 1000 / FRAME_RATE - FIRST_TOKEN_BITS) / TOKEN_BITS
+    if not -0.5 <= stages < MAX_CODEBOOKS - 0.5:
+        raise ValueError(
+            f"a bitrate of {bitrate:g} kbit/s is not possible; choose from {bitrate_of(1):g} to "
+            f"{bitrate_of(MAX_CODEBOOKS):g} kbit/s, in steps of {TOKEN_BITS * FRAME_RATE / 1000:g}"
+        )
+    return 1 + round(stages)
+
+
+def check_codebooks(codebooks: int) -> None:
+    if not isinstance(codebooks, Integral) or not 1 <= codebooks <= MAX_CODEBOOKS:
+        raise ValueError(f"codebooks must be a whole number from 1 to {MAX_CODEBOOKS}, not {codebooks!r}")
+
+
+def check_sample_rate(rate: int) -> None:
+    if not isinstance(rate, Integral) or not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
+        raise ValueError(
+            f"the sample rate must be a whole number from {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE} Hz, "
+            f"not {rate!r}"
+        )

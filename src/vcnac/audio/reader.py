@@ -18,39 +18,10 @@ from vcnac.blocks import regroup
 from vcnac.folders import find_files
 from vcnac.layouts import SUPPORTED, Layout, layout_of, layout_with, mix_matrix
 
-AUDIO_SUFFIXES = frozenset(
-    {
-        ".aac",
-        ".ac3",
-        ".aif",
-        ".aifc",
-        ".aiff",
-        ".amr",
-        ".ape",
-        ".au",
-        ".bwf",
-        ".caf",
-        ".dts",
-        ".eac3",
-        ".flac",
-    }
-    | {
-        ".m4a",
-        ".m4b",
-        ".mka",
-        ".mp2",
-        ".mp3",
-        ".oga",
-        ".ogg",
-        ".opus",
-        ".rf64",
-        ".w64",
-        ".wav",
-        ".wma",
-        ".wv",
-    }
-    | {".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".webm"}
-)
+_SOUND = "aac ac3 aif aifc aiff amr ape au bwf caf dts eac3 flac m4a m4b mka mp2 mp3 oga ogg opus"
+_SOUND += " rf64 w64 wav wma wv"
+_FILM = "avi m2ts m4v mkv mov mp4 webm"
+AUDIO_SUFFIXES = frozenset(f".{name}" for name in f"{_SOUND} {_FILM}".split())
 
 # Lossy formats count their encoder's start-up and padding in the length that they state.
 _LOSSY_SLACK_SECONDS = 0.25

@@ -64,7 +64,7 @@ def decode_file(
         reader = container.Reader(file)
         header = reader.header
         layout, rate = options.layout or header.layout, options.sample_rate or header.sample_rate
-        _check_request(codec, header, layout)
+        _check_model(codec, header)
 
         outputs = _open_outputs(target, rate, layout, header.tags, options, resources)
         blocks = _wanted_audio(codec, reader, layout, rate, options, progress)
@@ -85,14 +85,12 @@ def decode_file(
     return Report(layout, samples / rate, bitrate, warnings)
 
 
-def _check_request(codec: "Codec", header: container.Header, layout: Layout) -> None:
+def _check_model(codec: "Codec", header: container.Header) -> None:
     if header.model_id != codec.model_id:
         raise ValueError(
             f"encoded with model {header.model_id}, but this model is {codec.model_id};"
             " choose the right one with --model"
         )
-    if layout != header.layout and layout.channels != layout.coded.channels:
-        raise ValueError(f"{header.layout.name} decodes to mono, stereo, 5.1 or itself, not to {layout.name}")
 
 
 def _open_outputs(

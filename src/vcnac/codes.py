@@ -1,0 +1,70 @@
+"""Tokens, and what is needed to turn them back into audio."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from vcnac import rates
+from vcnac.layouts import layout_named
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Codes:
+    """One coded clip. Tokens and layout are enough; without the rest it decodes to whole frames at 48 kHz."""
+
+    tokens: Tensor
+    """Integers [codebooks, frames]. The first row is below 16384 and the others below 4096."""
+    layout: str
+    sample_rate: int
+    samples: int
+
+    def __init__(
+        self,
+        tokens: Tensor | ArrayLike,
+        layout: str,
+        sample_rate: int = rates.SAMPLE_RATE,
+        samples: int | None = None,
+    ) -> None:
+        tokens = checked_tokens(tokens)
+        rates.check_sample_rate(sample_rate)
+        frames = tokens.shape[1]
+        if samples is None:
+            samples = rates.sample_count(frames, sample_rate)
+        if samples < 0 or rates.frame_count(samples, sample_rate) != frames:
+            raise ValueError(f"{frames} frames cannot hold exactly {samples} samples at {sample_rate} Hz")
+        vars(self).update(
+            tokens=tokens, layout=layout_named(layout).name, sample_rate=sample_rate, samples=samples
+        )
+
+    @property
+    def bitrate(self) -> float:
+        """In kbit/s, over all channels together."""
+        return rates.bitrate_of(len(self.tokens))
+
+
+def checked_tokens(tokens: Tensor | ArrayLike) -> Tensor:
+    """`tokens` as an int64 tensor [codebooks, frames], if every one names an entry of its codebook."""
+    if not isinstance(tokens, Tensor):
+        array = np.asarray(tokens)
+        if array.dtype.kind not in "iu":
+            raise ValueError(f"tokens must be integers, not {array.dtype}")
+        tokens = torch.from_numpy(array.astype(np.int64))
+    if tokens.is_floating_point() or tokens.is_complex() or tokens.dtype == torch.bool:
+        raise ValueError(f"tokens must be integers, not {tokens.dtype}")
+    if tokens.ndim != 2 or not 1 <= len(tokens) <= rates.MAX_CODEBOOKS:
+        raise ValueError(
+            f"tokens must be [codebooks, frames] with 1 to {rates.MAX_CODEBOOKS} codebooks, "
+            f"not {list(tokens.shape)}"
+        )
+    tokens = tokens.long()
+    entries = 2 ** tokens.new_tensor(rates.token_bits(len(tokens)))
+    if len(wrong := ((tokens < 0) | (tokens >= entries[:, None])).nonzero()):
+        row, frame = wrong[0].tolist()
+        raise ValueError(
+            f"token {int(tokens[row, frame])} of frame {frame} is outside codebook {row}, "
+            f"which runs from 0 to {int(entries[row]) - 1}"
+        )
+    return tokens

@@ -1,0 +1,1 @@
+"""The networks. `spectral.SpectralModel` is the whole forward path; start reading there."""

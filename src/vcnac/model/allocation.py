@@ -1,0 +1,68 @@
+"""Which coefficients get the detail bits. Both ends work this out, so it is never sent."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vcnac.model.bands import Bands, log_power
+from vcnac.model.belief import CODED_BINS, Belief
+from vcnac.model.layers import Head, normalised
+from vcnac.model.transforms import BIN_HERTZ, SUBFRAMES
+
+MASKING_BANDS = 26
+MASKING = 0.35
+"""0 would make the error white; 1 would shape it like the signal."""
+LOW_FREQUENCY_TILT = 0.4
+SOFTNESS = 0.15
+
+_FRAME = (1, 3, 4)
+
+
+class Audibility(nn.Module):
+    """How much an error in each coefficient matters, as a log weight: a masking rule plus a learned part."""
+
+    tilt: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        top_hz = BIN_HERTZ * CODED_BINS
+        self.bands = Bands(CODED_BINS, MASKING_BANDS, top_hz)
+        self.head = Head(width, SUBFRAMES * MASKING_BANDS)
+        density = -torch.log1p(self.bands.mean(torch.linspace(0, top_hz, CODED_BINS)) / 700)
+        self.register_buffer("tilt", LOW_FREQUENCY_TILT * density, persistent=False)
+
+    def forward(self, belief: Belief) -> Tensor:
+        with torch.no_grad():
+            loudness = self.bands.mean(torch.addcmul(belief.log_variance.exp(), belief.mean, belief.mean))
+            loudness = (loudness + loudness.mean(1, keepdim=True)) / 2  # channels partly mask each other
+        learned = self.head(normalised(belief.state)).unflatten(-1, (SUBFRAMES, -1))
+        return self.bands.spread(self.tilt - MASKING * log_power(loudness) + 0.3 * learned)
+
+
+def water_fill(importance: Tensor, nats: float) -> tuple[Tensor, Tensor]:
+    """Reverse water-filling: each coefficient gets half the height of its log importance above the water.
+
+    Returns rates that sum to `nats` in each frame, and the water level. Both are smooth in `importance`,
+    so machines that round differently still agree on them.
+    """
+    water = _rough_level(importance.detach(), 2 * nats)
+    # One Newton step removes the roughness, and carries the level's gradient.
+    height = (importance - water).relu()
+    area = height.detach().clamp(max=SOFTNESS).sum(_FRAME, keepdim=True) / SOFTNESS
+    water = water + (height.sum(_FRAME, keepdim=True) - 2 * nats) / (area + 1e-3)
+    height = F.softplus((importance - water).clamp(min=-20 * SOFTNESS), beta=1 / SOFTNESS)
+    return height * (nats / height.sum(_FRAME, keepdim=True)), water
+
+
+def _rough_level(importance: Tensor, volume: float, step: float = 0.25, steps: int = 192) -> Tensor:
+    """The level with `volume` above it, from a histogram, which is much cheaper than sorting."""
+    top = importance.amax(_FRAME, keepdim=True)
+    depth = ((top - importance) / step).nan_to_num().clamp(max=steps - 1).long().flatten(-2)
+    counts = top.new_zeros(*depth.shape[:-1], steps).scatter_add_(
+        -1, depth, top.new_ones(()).expand_as(depth)
+    )
+    counts = counts.sum(1, keepdim=True)
+    depths = (torch.arange(steps, device=top.device) + 0.5) * step
+    # The top k alone would put the level at (their sum - volume) / k. The true level is the highest.
+    below_top = (((counts * depths).cumsum(-1) + volume) / counts.cumsum(-1)).amin(-1)
+    return top - below_top[..., None, None]

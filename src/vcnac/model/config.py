@@ -1,0 +1,54 @@
+"""The sizes of a model. They are stored with its weights."""
+
+from dataclasses import dataclass
+
+from vcnac.rates import MAX_CODEBOOKS
+from vcnac.settings import check_ranges
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    width: int = 256
+    stream_blocks: int = 1
+    fused_blocks: int = 2
+    """On each side of the quantiser. They run once a frame, whatever the layout."""
+    attention_heads: int = 4
+    attention_frames: int = 4
+    """Each frame attends to all channels of this many frames, its own included."""
+    lookup: int = 8
+    """Dimension in which the guide's codebooks are searched."""
+    guide_tokens: int = 5
+    envelope_tokens: int = 3
+    plans: tuple[tuple[int, ...], ...] = ((6, 6, 6), (13, 13), (14, 14))
+    """Detail stages in each round. The rounds of one plan share out their bits together."""
+    patch_width: int = 48
+    stage_nats: float = 6.0
+    """What one detail stage is assumed to deliver; a perfect 12-bit code would give 8.3."""
+
+    def __post_init__(self) -> None:
+        check_ranges(
+            self,
+            width=(8, 1024),
+            stream_blocks=(0, 8),
+            fused_blocks=(0, 8),
+            attention_heads=(1, 32),
+            attention_frames=(1, 64),
+            lookup=(2, 64),
+            guide_tokens=(1, 20),
+            envelope_tokens=(1, 20),
+            patch_width=(4, 512),
+            stage_nats=(1, 9),
+        )
+        if self.width % (4 * self.attention_heads):
+            raise ValueError("setting 'width' must be a multiple of four times 'attention_heads'")
+        stages = [count for plan in self.plans for count in plan]
+        needed = MAX_CODEBOOKS - self.guide_tokens - self.envelope_tokens
+        if sum(stages) != needed or min(stages) < 1 or len(stages) > 16 or len(self.plans[0]) < 2:
+            raise ValueError(
+                f"setting 'plans' must put {needed} stages in at most 16 rounds, at least 2 in the first plan"
+            )
+
+    @property
+    def rounds(self) -> list[tuple[int, int]]:
+        """Each round's stages, and the stages left in its plan when it begins."""
+        return [(stages, sum(plan[index:])) for plan in self.plans for index, stages in enumerate(plan)]

@@ -1,0 +1,112 @@
+"""The spectral streams: one channel's spectrum into the skeleton, and a forecast of it back out."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vcnac.model import level
+from vcnac.model.bands import Bands, as_feature, log_power, ripple_of
+from vcnac.model.belief import bounded
+from vcnac.model.config import ModelConfig
+from vcnac.model.harmonics import PITCHES, combs
+from vcnac.model.layers import CausalStack, Dense, Head
+from vcnac.model.level import Level
+from vcnac.model.panning import measure_panning, pairs_of, turn
+from vcnac.model.past import Past
+from vcnac.model.transforms import BIN_HERTZ, BINS, CELL_HOP, CELLS, MDCT, SUBFRAMES, ShortTime, power_of
+
+FINE_BINS = 192
+"""Up to 4.8 kHz the guide sees and predicts single bins, which resolve harmonics."""
+BANDS, PAN_BANDS, HARMONIC_BANDS, CELL_BANDS = 64, 10, 8, 12
+
+
+@dataclass
+class Forecast:
+    """What the guide tokens say about a frame, before any detail."""
+
+    state: Tensor
+    """[batch, channels, frames, width]"""
+    log_variance: Tensor
+    """[batch, channels, frames, subframes, bins], of the turned streams, relative to the frame's level."""
+    band_angle: Tensor
+    """[batch, pairs, frames, subframes, PAN_BANDS]"""
+    angle: Tensor
+    """The same for each bin."""
+    ripple: Tensor
+    """[batch, channels, frames, CELLS, CELL_BANDS]: each speaker's log power about its frame's mean."""
+
+
+class StreamEncoder(nn.Module):
+    combs: Tensor
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.bands, self.pan_bands = Bands(BINS, BANDS), Bands(BINS, PAN_BANDS)
+        self.short_time, self.cell_bands = ShortTime(), Bands(ShortTime.BINS, CELL_BANDS, knee_hz=1200)
+        features = (
+            SUBFRAMES * (FINE_BINS + BANDS + PITCHES + PAN_BANDS + 1) + CELLS * CELL_BANDS + level.FEATURES
+        )
+        low_first = torch.linspace(1, 0, FINE_BINS) ** 2
+        self.register_buffer("combs", F.normalize(combs(FINE_BINS) * low_first), persistent=False)
+        self.embed = Dense(features, config.width)
+        self.blocks = CausalStack(config.width, config.stream_blocks)
+
+    def ripple(self, audio: Tensor, level: Level) -> Tensor:
+        """How each speaker's power moves within a frame, in the cells that the decoder will shape."""
+        cells = self.short_time(audio[..., : CELL_HOP - 2 * MDCT.MARGIN])
+        return ripple_of(
+            self.cell_bands.mean(power_of(cells)).unflatten(2, (-1, CELLS)) / level.amplitude.square()
+        )
+
+    def forward(self, spectrum: Tensor, ripple: Tensor, level: Level, past: Past) -> Tensor:
+        """Audio and its complex spectrum, the latter divided by the level, to streams."""
+        mid_side = turn(spectrum)
+        power = power_of(mid_side) / 2
+        envelope = as_feature(log_power(torch.cat([power[..., :FINE_BINS], self.bands.mean(power)], -1)))
+        salience = (envelope[..., :FINE_BINS] @ self.combs.T).float().relu()
+        speaker_gain = log_power(power_of(spectrum).mean(-1) / 2) / 3
+        features = [
+            envelope.flatten(-2),
+            speaker_gain,
+            (salience / 2).square().flatten(-2),
+            turn(ripple).flatten(-2),
+            self._panning(mid_side, power).flatten(-2),
+            level.features.expand(-1, spectrum.shape[1], -1, -1),
+        ]
+        return self.blocks(self.embed(torch.cat(features, -1)).float(), past)
+
+    def _panning(self, mid_side: Tensor, power: Tensor) -> Tensor:
+        if mid_side.shape[1] == 1:
+            return power.new_zeros(*power.shape[:-1], PAN_BANDS)
+        angle, directness, _ = measure_panning(mid_side, power, self.pan_bands)
+        return 4 * torch.stack([angle * directness, angle], 2).flatten(1, 2)
+
+
+class StreamDecoder(nn.Module):
+    combs: Tensor
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.bands, self.pan_bands = Bands(BINS, BANDS), Bands(BINS, PAN_BANDS)
+        self.embed_level = Dense(level.FEATURES, config.width)
+        self.blocks = CausalStack(config.width, config.stream_blocks)
+        self.harmonic_bands = Bands(FINE_BINS, HARMONIC_BANDS, FINE_BINS * BIN_HERTZ)
+        self.register_buffer("combs", combs(FINE_BINS), persistent=False)
+        self.outputs = [FINE_BINS, BANDS, 1, PITCHES, HARMONIC_BANDS, PAN_BANDS]
+        self.head = Head(config.width, SUBFRAMES * sum(self.outputs))
+        self.ripple_head = Head(config.width, CELLS * CELL_BANDS)
+
+    def forward(self, streams: Tensor, level: Level, past: Past) -> Forecast:
+        state = self.blocks(streams + 0.3 * self.embed_level(level.features), past)
+        outputs = self.head(state).unflatten(-1, (SUBFRAMES, -1))
+        fine, coarse, gain, pitch, depth, angle = outputs.split(self.outputs, -1)
+        fine = fine + ((4 * pitch).clamp(-20, 20).softmax(-1) @ self.combs) * self.harmonic_bands.spread(
+            depth / 2 + 0.3
+        )
+        log_variance = self.bands.spread(2 * (coarse + gain) - 4) + F.pad(2 * fine, (0, BINS - FINE_BINS))
+        log_variance = bounded(log_variance)
+        band_angle = pairs_of(angle)[1] / 4
+        ripple = self.ripple_head(turn(state, back=True)).unflatten(-1, (CELLS, -1)) / 2
+        return Forecast(state, log_variance, band_angle, self.pan_bands.spread(band_angle), ripple)

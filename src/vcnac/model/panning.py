@@ -1,0 +1,52 @@
+"""Left-right pairs are coded as two streams, turned so that most of the sound lies in the first.
+
+Channels pair up in order. In 5.1 the middle two, centre and LFE, are not left and right and never turn.
+An angle of zero gives mid and side.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from vcnac.model.bands import POWER_FLOOR, Bands
+
+MID_SIDE = math.pi / 4
+
+
+def pairs_of(x: Tensor) -> tuple[Tensor, Tensor]:
+    return x[:, 0::2], x[:, 1::2]
+
+
+def pair_mean(x: Tensor) -> Tensor:
+    """Each channel's mean with its partner."""
+    return x if x.shape[1] == 1 else torch.add(*pairs_of(x)).repeat_interleave(2, 1) / 2
+
+
+def is_left_right(first: Tensor) -> Tensor:
+    """1 for each pair that turns, shaped to multiply `first`."""
+    turns = torch.arange(first.shape[1], device=first.device) != 1
+    return turns.float().view(-1, *[1] * (first.ndim - 2))
+
+
+def turn(x: Tensor, angle: Tensor | float = 0.0, back: bool = False) -> Tensor:
+    """Speakers to streams along dimension 1, or `back`. `angle` has one entry for each pair."""
+    if x.shape[1] == 1:
+        return x
+    first, second = pairs_of(x)
+    total = (MID_SIDE + angle) * is_left_right(first)
+    cos, sin = total.cos(), (-total if back else total).sin()
+    return torch.stack([cos * first + sin * second, cos * second - sin * first], 2).flatten(1, 2)
+
+
+def measure_panning(mid_side: Tensor, power: Tensor, bands: Bands) -> tuple[Tensor, Tensor, Tensor]:
+    """For each pair and band: the best angle, how one-directional the sound is (0 to 1), and its power."""
+    mid, side = pairs_of(mid_side)
+    mid_power, side_power = pairs_of(bands.mean(power))
+    cross = bands.mean(mid.real * side.real + mid.imag * side.imag)
+    difference, total = mid_power - side_power, mid_power + side_power + POWER_FLOOR
+    axis = torch.atan2(cross, difference) / 2
+    # A quarter turn only swaps the streams. Allowing that keeps the angle's jump away from common
+    # positions: centre and out of phase are 0, hard left and right are -45 and +45 degrees.
+    angle = axis - math.pi / 2 * axis.sign() * (axis.abs() > 3 * math.pi / 8)
+    return angle, torch.hypot(cross, difference) / total * is_left_right(mid), total

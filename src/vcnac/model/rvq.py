@@ -1,0 +1,58 @@
+"""Residual vector quantisation with a low-dimensional cosine lookup."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Stage(nn.Module):
+    def __init__(self, width: int, entries: int, lookup: int) -> None:
+        super().__init__()
+        self.down, self.up = nn.Linear(width, lookup), nn.Linear(lookup, width)
+        self.codebook = nn.Parameter(torch.randn(entries, lookup))
+        self.scale = lookup**0.5 / 2
+
+    def forward(self, residual: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The nearest entry's token, its vector, and how far it lies from the query."""
+        query = F.normalize(self.down(residual), dim=-1)
+        with torch.no_grad():
+            token = (query @ F.normalize(self.codebook, dim=-1).T).argmax(-1)
+        entry = self._entry(token)
+        straight_through = entry.detach() + (query - query.detach())
+        return token, self.up(straight_through * self.scale), (query - entry).square().sum(-1).mean()
+
+    def vector(self, token: Tensor) -> Tensor:
+        return self.up(self._entry(token) * self.scale)
+
+    def _entry(self, token: Tensor) -> Tensor:
+        return F.normalize(F.embedding(token, self.codebook), dim=-1)
+
+
+class ResidualQuantiser(nn.Module):
+    """Each stage codes what the earlier ones left, so any prefix of the tokens decodes."""
+
+    def __init__(self, width: int, entries: Sequence[int], lookup: int) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(Stage(width, size, lookup) for size in entries)
+
+    def forward(self, latent: Tensor, stages: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Tokens [..., stages] for a latent [..., width], what they decode to, and the commitment loss."""
+        quantised = torch.zeros_like(latent)
+        tokens, misfits = [], []
+        with torch.autocast(latent.device.type, enabled=False):
+            for stage in self.stages[:stages]:
+                token, vector, misfit = stage(latent - quantised)
+                quantised = quantised + vector
+                tokens.append(token)
+                misfits.append(misfit)
+        return torch.stack(tokens, -1), quantised, torch.stack(misfits).mean()
+
+    def decode(self, tokens: Tensor) -> Tensor:
+        vectors = [
+            cast(Stage, stage).vector(token)
+            for stage, token in zip(self.stages, tokens.unbind(-1), strict=False)
+        ]
+        return sum(vectors[1:], vectors[0])

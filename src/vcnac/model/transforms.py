@@ -1,0 +1,103 @@
+"""The two lapped transforms: a long one that is coded, and a short one that follows fast changes."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from vcnac.model.past import Past
+from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE
+
+SUBFRAMES = 2
+BINS = FRAME_SAMPLES // SUBFRAMES
+"""MDCT coefficients in a subframe."""
+BIN_HERTZ = SAMPLE_RATE / 2 / BINS
+CELLS = 8
+CELL_HOP = FRAME_SAMPLES // CELLS
+
+
+def lapped_window(hop: int) -> Tensor:
+    """Kaiser-Bessel-derived: the squares of its two halves sum to one."""
+    kaiser = torch.kaiser_window(hop + 1, periodic=False, beta=2.5 * math.pi, dtype=torch.float64)
+    rise = (kaiser.cumsum(0)[:-1] / kaiser.sum()).sqrt()
+    return torch.cat([rise, rise.flip(0)])
+
+
+def overlap_add(windows: Tensor, past: Past) -> Tensor:
+    """[..., steps, 2 * hop] to [..., steps, hop]: each first half plus the second half before it."""
+    first, second = windows.chunk(2, -1)
+    return first + past.delay(second, -2)
+
+
+class MDCT(nn.Module):
+    """An orthonormal MDCT whose windows reach half a subframe past each end of their subframe."""
+
+    MARGIN = BINS // 2
+    window: Tensor
+    before: Tensor
+    after: Tensor
+    bins: Tensor
+    slots: Tensor
+    edge_gain: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        window, n = lapped_window(BINS), torch.arange(BINS)
+        # With a window's halves as real and imaginary part, one FFT between two twiddles yields the even
+        # bins and then the odd ones backwards: the MDCT as real part, and the MDST, up to sign, as imaginary.
+        bins = torch.cat([n[::2], n[1::2].flip(0)])
+        phase = -math.pi / BINS * (0.5 + BINS / 2) * (bins.double() + 0.5) * (1 - 2 * (bins % 2))
+        tables = {
+            "window": (window * (2 / BINS) ** 0.5).float(),
+            "before": torch.exp(-0.5j * math.pi / BINS * n.double()).to(torch.cfloat),
+            "after": torch.exp(1j * phase).to(torch.cfloat),
+            "bins": bins,
+            "slots": bins.argsort(),
+            "edge_gain": ((n >= self.MARGIN) / window[:BINS] ** 2).float(),
+        }
+        for name, table in tables.items():
+            self.register_buffer(name, table, persistent=False)
+
+    def forward(self, audio: Tensor) -> Tensor:
+        """Whole frames with a margin at each end to complex [..., frames, SUBFRAMES, BINS]."""
+        hops = audio.unflatten(-1, (-1, BINS))
+        packed = torch.complex(hops[..., :-1, :] * self.window[:BINS], hops[..., 1:, :] * -self.window[BINS:])
+        spectrum = torch.fft.fft(packed * self.before) * self.after
+        return spectrum.gather(-1, self.slots.expand_as(spectrum)).unflatten(-2, (-1, SUBFRAMES))
+
+    def inverse(self, coefficients: Tensor, audible: Tensor, past: Past) -> Tensor:
+        """Real [..., frames, SUBFRAMES, BINS] to audio, `MARGIN` samples late.
+
+        `audible` is 1 for each frame that is not silence. Next to silence, and so at both ends of a
+        stream, a window has no neighbour to overlap and nothing to alias with: dividing by its square
+        restores the signal exactly, with no extra frame.
+        """
+        shuffled = coefficients.gather(-1, self.bins.expand_as(coefficients)).flatten(-3, -2)
+        packed = torch.fft.fft(shuffled * self.after) * self.before
+        windows = torch.cat([packed.real, packed.imag], -1) * self.window
+        now = audible.repeat_interleave(SUBFRAMES, -1)[..., None]
+        change = now - past.delay(now, -2)
+        gain = 1 + change.relu() * (self.edge_gain - 1) + (-change).relu() * (self.edge_gain.flip(0) - 1)
+        return (overlap_add(windows, past) * gain).flatten(-2)
+
+
+class ShortTime(nn.Module):
+    """A short-time Fourier transform with `CELLS` cells of 5 ms in a frame."""
+
+    BINS = CELL_HOP + 1
+    window: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("window", lapped_window(CELL_HOP).float(), persistent=False)
+
+    def forward(self, audio: Tensor) -> Tensor:
+        """Whole frames plus `CELL_HOP` samples to complex [..., cells, BINS], at the audio's own power."""
+        return torch.fft.rfft(audio.unfold(-1, 2 * CELL_HOP, CELL_HOP) * (self.window / CELL_HOP**0.5))
+
+    def inverse(self, spectrum: Tensor, past: Past) -> Tensor:
+        return overlap_add(torch.fft.irfft(spectrum) * (self.window * CELL_HOP**0.5), past).flatten(-2)
+
+
+def power_of(spectrum: Tensor) -> Tensor:
+    return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)

@@ -1,0 +1,1 @@
+"""Training: data, the mixer, losses and the loop. Coding never imports this."""

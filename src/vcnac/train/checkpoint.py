@@ -1,0 +1,42 @@
+"""Everything a run needs to carry on, in one safetensors file."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
+
+from vcnac.atomic import atomic_write
+from vcnac.model.weights import read_described
+from vcnac.settings import updated
+from vcnac.train.config import TrainConfig
+
+FILE_NAME = "checkpoint.safetensors"
+VERSION = 1
+
+
+@dataclass
+class Checkpoint:
+    config: TrainConfig
+    step: int
+    """Steps taken."""
+    model: dict[str, Tensor]
+    optimiser: dict[str, Tensor]
+
+    def save(self, run: Path) -> None:
+        tensors = {
+            f"{part}/{name}": t for part in ("model", "optimiser") for name, t in getattr(self, part).items()
+        }
+        description = {"version": VERSION, "config": asdict(self.config), "step": self.step}
+        with atomic_write(run / FILE_NAME) as file:
+            file.write(safetensors.torch.save(tensors, {"vcnac-checkpoint": json.dumps(description)}))
+
+    @classmethod
+    def load(cls, run: Path) -> "Checkpoint":
+        description, tensors = read_described(run / FILE_NAME, "checkpoint", VERSION)
+        model, optimiser = (
+            {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+            for prefix in ("model/", "optimiser/")
+        )
+        return cls(updated(TrainConfig(), description["config"]), description["step"], model, optimiser)

@@ -1,0 +1,94 @@
+"""How far decoded audio is from its source, in mel bands at several time scales."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vcnac.model.bands import Bands
+from vcnac.train.config import LossWeights
+
+SCALES = ((384, 28), (1280, 72), (3072, 176))
+"""Window length and bands."""
+FLOOR = 4e-6
+"""Band power, relative to a white signal of the clip's power, below which differences stop counting."""
+LOUDNESS_EXPONENT = 0.23
+
+
+class MelPower(nn.Module):
+    window: Tensor
+    averages: Tensor
+
+    def __init__(self, size: int, bands: int, precision: torch.dtype) -> None:
+        super().__init__()
+        self.register_buffer("averages", Bands(size // 2 + 1, bands, knee_hz=500).averages.T.to(precision))
+        self.register_buffer("window", torch.hann_window(size) / (0.375 * size) ** 0.5, persistent=False)
+
+    def forward(self, audio: Tensor) -> Tensor:
+        """[..., samples] to [..., steps, bands]."""
+        return _BandPower.apply(audio, self.window, len(self.window) // 2, self.averages)
+
+
+class _BandPower(torch.autograd.Function):
+    """Autograd's own backward pass through unfold and a real FFT costs several times this one."""
+
+    @staticmethod
+    def forward(ctx: Any, audio: Tensor, window: Tensor, hop: int, averages: Tensor) -> Tensor:
+        spectrum = torch.view_as_real(torch.fft.rfft(audio.unfold(-1, len(window), hop) * window))
+        ctx.save_for_backward(spectrum, window, averages)
+        ctx.hop, ctx.samples = hop, audio.shape[-1]
+        return (spectrum.to(averages.dtype).square().flatten(-2) @ averages.repeat_interleave(2, 0)).float()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        spectrum, window, averages = ctx.saved_tensors
+        # The inverse FFT counts every bin twice but the first and the last.
+        weights = averages * len(window)
+        weights[[0, -1]] *= 2
+        spectrum = spectrum * (gradient.to(weights.dtype) @ weights.repeat_interleave(2, 0).T).view_as(
+            spectrum
+        )
+        windows = (torch.fft.irfft(torch.view_as_complex(spectrum)) * window).split(ctx.hop, -1)
+        audio = gradient.new_zeros(*gradient.shape[:-2], ctx.samples)
+        for index, part in enumerate(windows):
+            audio.narrow(-1, index * ctx.hop, part.shape[-2] * ctx.hop).view_as(part).add_(part)
+        return audio, None, None, None
+
+
+class SpectralLoss(nn.Module):
+    def __init__(self, weights: LossWeights, precision: torch.dtype) -> None:
+        super().__init__()
+        self.weights = weights
+        self.short, self.middle, self.long = (MelPower(size, bands, precision) for size, bands in SCALES)
+
+    def forward(self, decoded: Tensor, source: Tensor) -> Tensor:
+        """Both are [batch, channels, samples]. Each source clip has a power of about 1."""
+        weights = self.weights
+        # A quiet channel counts for more than its power, but for less than a loud one.
+        scale = (source.square().mean(-1)[..., None, None] + 1e-3).rsqrt()
+        total = source.new_zeros(())
+        for mel, share in ((self.short, 1), (self.middle, 4), (self.long, 1)):
+            wanted_power = mel(source)
+            got, wanted = (mel(decoded) * scale + FLOOR).log(), (wanted_power * scale + FLOOR).log()
+            loudness_error = (LOUDNESS_EXPONENT * got).exp() - (LOUDNESS_EXPONENT * wanted).exp()
+            total = total + weights.mel * (got - wanted).abs().mean() / 7
+            total = total + weights.loudness * share * _root_mean(loudness_error.square())
+            if mel is self.middle:
+                masking = (wanted_power + 3e-3) ** 0.6
+                total = total + weights.waveform * _root_mean(mel(decoded - source) / masking)
+                if weights.structure:
+                    total = total + weights.structure * _dissimilarity(got, wanted)
+        return total
+
+
+def _root_mean(x: Tensor) -> Tensor:
+    return (x.mean((1, 2, 3)) + 1e-8).sqrt().mean()
+
+
+def _dissimilarity(got: Tensor, wanted: Tensor) -> Tensor:
+    """One minus the local correlation of two log spectrograms. Unlike a distance, it does not reward blur."""
+    stacked = torch.cat([got, wanted, got * got, wanted * wanted, got * wanted], 1)
+    x, y, xx, yy, xy = F.avg_pool2d(stacked, (6, 4), (3, 2)).chunk(5, 1)
+    spread = (((xx - x * x).relu() + 0.02) * ((yy - y * y).relu() + 0.02)).sqrt()
+    return 1 - ((xy - x * y + 0.02) / spread).mean()

@@ -1,0 +1,38 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+import vcnac
+from vcnac.model.config import ModelConfig
+from vcnac.model.spectral import SpectralModel
+from vcnac.model.weights import save_model
+
+TINY = ModelConfig(width=32, stream_blocks=1, attention_heads=2, patch_width=8)
+
+
+@pytest.fixture(scope="session")
+def codec():
+    return vcnac.load(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """An untrained model in which every path carries signal."""
+    torch.manual_seed(0)
+    model = SpectralModel(TINY)
+    for parameter in model.parameters():
+        if not parameter.any():
+            torch.nn.init.normal_(parameter, std=0.03)
+    path = tmp_path_factory.mktemp("tiny") / "model.safetensors"
+    save_model(model, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public recordings that are too large for the repository."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("needs ../shared/data")
+    return folder

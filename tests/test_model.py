@@ -1,0 +1,107 @@
+"""The parts of the model that have an exact answer."""
+
+import json
+import math
+
+import pytest
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+
+import vcnac
+from vcnac.model import weights
+from vcnac.model.allocation import water_fill
+from vcnac.model.belief import CODED_BINS
+from vcnac.model.detail import DetailCodebooks
+from vcnac.model.panning import turn
+from vcnac.model.past import Past
+from vcnac.model.transforms import MDCT, ShortTime
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def test_the_mdct_is_exact_to_both_ends_of_a_stream():
+    mdct, audio = MDCT(), torch.randn(2, 3 * 1920)
+    coefficients = mdct(F.pad(audio, (mdct.MARGIN, mdct.MARGIN))).real
+    then_silence = F.pad(coefficients, (0, 0, 0, 0, 0, 1))
+    decoded = mdct.inverse(then_silence, torch.tensor([1.0, 1, 1, 0]), Past())
+    assert torch.allclose(decoded, F.pad(audio, (mdct.MARGIN, 1920 - mdct.MARGIN)), atol=1e-4)
+
+
+def test_the_short_time_transform_is_exact():
+    transform, audio = ShortTime(), torch.randn(1920)
+    assert torch.allclose(
+        transform.inverse(transform(F.pad(audio, (240, 0))), Past())[240:], audio[:-240], atol=1e-5
+    )
+
+
+def test_turning_gives_mid_and_side_and_can_be_undone():
+    speakers, angle = torch.randn(1, 6, 5), torch.randn(1, 3, 5)
+    streams = turn(speakers)
+    assert torch.allclose(streams[:, 4], (speakers[:, 4] + speakers[:, 5]) / 2**0.5, atol=1e-6)
+    assert torch.equal(streams[:, 2:4], speakers[:, 2:4])
+    assert torch.allclose(turn(turn(speakers, angle), angle, back=True), speakers, atol=1e-5)
+
+
+@pytest.mark.parametrize("spread", [0.5, 3, 8])
+def test_water_filling_finds_the_level(spread):
+    importance = torch.randn(3, 2, 4, 2, CODED_BINS) * spread
+    rate, water = water_fill(importance, 120)
+    assert torch.allclose(rate.sum((1, 3, 4)), torch.tensor(120.0))
+    assert torch.allclose((importance - water).relu().sum((1, 3, 4)) / 2, torch.tensor(120.0), rtol=0.05)
+
+
+@pytest.mark.parametrize("channels", [1, 6])
+def test_detail_stages_come_near_the_rate_distortion_bound(channels):
+    codebooks, stages, active = DetailCodebooks(10), range(10), 100
+    target = torch.randn(200, channels, 2 * CODED_BINS)
+    rate = torch.zeros_like(target)
+    rate[:, -1, :active] = 6 / active
+
+    def nats_a_stage(beam):
+        decoded = codebooks.decode(codebooks.encode(target, rate, stages, beam), rate, stages)
+        assert not decoded[rate == 0].any()
+        return -(target - decoded)[rate > 0].square().mean().log() / 2 * active / len(stages)
+
+    assert 5.7 < nats_a_stage(1) < nats_a_stage(4) < 12 * math.log(2)
+
+
+def test_shipped_weights_fit_their_limit():
+    assert weights.SHIPPED.stat().st_size <= 16 * 2**20
+
+
+def test_saving_a_loaded_model_changes_nothing(tiny_model, tmp_path):
+    model, model_id = weights.load_model(tiny_model)
+    weights.save_model(model, tmp_path / weights.FILE_NAME)
+    assert vcnac.load(tmp_path).model_id == model_id != vcnac.load().model_id
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"version": 99}, "upgrade vcnac"),
+        ({"config": {}}, "do not match"),
+        ({"config": {"depth": 3}}, "unknown setting 'depth'"),
+        ({"config": {"width": 10**9}}, "width"),
+    ],
+)
+def test_a_wrong_description_is_named(tiny_model, tmp_path, changes, message):
+    description, tensors = weights.read_described(tiny_model, "model", weights.VERSION)
+    safetensors.torch.save_file(tensors, tmp_path / "m", {"vcnac-model": json.dumps(description | changes)})
+    with pytest.raises(ValueError, match=message):
+        vcnac.load(tmp_path / "m")
+
+
+def test_other_files_are_not_models(tiny_model, tmp_path):
+    for content in (
+        b"",
+        b"RIFF" * 100,
+        tiny_model.read_bytes()[:-100],
+        safetensors.torch.save({"x": torch.ones(1)}),
+    ):
+        (tmp_path / "m").write_bytes(content)
+        with pytest.raises(ValueError, match="not a vcnac model"):
+            vcnac.load(tmp_path / "m")

@@ -1,0 +1,180 @@
+"""Training and the mixer, on a few seconds of audio and a tiny model."""
+
+import json
+from dataclasses import asdict, replace
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from conftest import TINY
+from sounds import RATE, decibels, film, music, round_trip, speech
+
+import vcnac
+from vcnac.audio import read_audio, write_audio
+from vcnac.cli import main
+from vcnac.layouts import MONO, STEREO, SURROUND
+from vcnac.model.spectral import SpectralModel
+from vcnac.train.config import LossWeights, TrainConfig
+from vcnac.train.corpus import Corpus
+from vcnac.train.mixer import Mixer
+from vcnac.train.objective import Objective
+from vcnac.train.sources import find_sources
+from vcnac.train.spectral_loss import MelPower
+from vcnac.train.trainer import Trainer
+
+QUICK = TrainConfig(TINY, steps=6, guide_share=0.3, frames=4, batch_clips=(2, 2, 1), checkpoint_steps=3)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    for name, audio, layout in (
+        ("speech/a", speech(3), MONO),
+        ("Music/b", music(3), STEREO),
+        ("effects/c", music(0.05), STEREO),
+    ):
+        (folder / name).parent.mkdir()
+        write_audio(folder / f"{name}.wav", audio, RATE, layout)
+    return folder
+
+
+def command(line, capsys, status=0):
+    with pytest.raises(SystemExit) as stop:
+        main(line.split())
+    message = capsys.readouterr().err
+    assert stop.value.code == status, message
+    return message
+
+
+def test_an_interrupted_run_ends_where_a_straight_one_does(data, tmp_path):
+    list(Trainer(find_sources(data), tmp_path / "straight", QUICK, {}).steps())
+    list(islice(Trainer(find_sources(data), tmp_path / "stopped", QUICK, {}).steps(), 4))
+    resumed = Trainer(find_sources(data), tmp_path / "stopped", QUICK, {})
+    assert resumed.step == 3 and len(list(resumed.steps())) == 3
+    assert vcnac.load(tmp_path / "stopped").model_id == vcnac.load(tmp_path / "straight").model_id
+    records = [json.loads(line) for line in (tmp_path / "stopped/losses.jsonl").read_text().splitlines()]
+    assert [record["step"] for record in records] == [1, 2, 3, 4, 5, 6]
+    assert {record["channels"] for record in records} == {1, 2, 6}
+
+
+def test_training_lowers_the_loss(data, tmp_path):
+    config = replace(QUICK, steps=40, warmup_steps=3, learning_rate=0.01, checkpoint_steps=100)
+    trainer = Trainer(find_sources(data), tmp_path, config, {})
+    audio = torch.from_numpy(speech(0.41))[None]
+    before = trainer.objective(audio, 26)["spectral"].item()
+    list(trainer.steps())
+    assert trainer.objective(audio, 26)["spectral"].item() < 0.7 * before
+
+
+def test_the_command_leaves_a_model_that_codes(data, tmp_path, capsys):
+    settings = tmp_path / "settings.toml"
+    model = "".join(f"{name} = {json.dumps(value)}\r\n" for name, value in asdict(TINY).items())
+    settings.write_bytes(f"frames = 4\r\n[model]\r\n{model}".encode("utf-8-sig"))  # as Notepad saves it
+    line = f"train --preset default --data {data} --out {tmp_path}/run --config {settings}"
+    assert "step 1 of 2" in command(f"{line} --steps 2", capsys)
+    assert round_trip(vcnac.load(tmp_path / "run"), film(0.2)).shape == (6, 9600)
+    assert "carrying on from step 2" in command(f"{line} --steps 3", capsys)
+
+    settings.write_text("frames = 5")
+    assert "other settings for frames" in command(line, capsys, status=1)
+
+
+def test_fine_tuning_starts_from_the_given_weights(data, tiny_model, tmp_path):
+    trainer = Trainer(
+        find_sources(data), tmp_path, replace(QUICK, model=TrainConfig().model), {}, start=tiny_model
+    )
+    expected = vcnac.load(tiny_model).model.state_dict()
+    assert all(torch.equal(tensor, expected[name]) for name, tensor in trainer.model.state_dict().items())
+    assert trainer.config.guide_share == 0
+
+
+def test_a_non_finite_loss_leaves_the_checkpoint_alone(data, tmp_path):
+    trainer = Trainer(find_sources(data), tmp_path, replace(QUICK, steps=100, guide_share=1.0), {})
+    steps = trainer.steps()
+    list(islice(steps, 3))
+    saved = (tmp_path / "checkpoint.safetensors").read_bytes()
+    trainer.model.stream_decoder.ripple_head.bias.data.fill_(float("nan"))
+    with pytest.raises(ValueError, match="not finite"):
+        list(steps)
+    assert (tmp_path / "checkpoint.safetensors").read_bytes() == saved
+
+
+@pytest.mark.parametrize(
+    ("options", "toml", "message"),
+    [
+        ("--data {tmp}/nowhere", "", "nowhere does not exist"),
+        ("--data {tmp}", "", "no audio files in"),
+        ("--data {data} --preset huge", "", "no preset 'huge'"),
+        ("--data {data} --steps 0", "", "'steps' must be from 1"),
+        ("--data {data} --config {toml}", "[loss]\nmell = 1", "unknown setting 'loss.mell'"),
+        ("--data {data} --config {toml}", "frames = 'ten'", "'frames' must be like"),
+        ("--data {data} --config {toml}", "frames = ", "not a UTF-8 TOML file"),
+        ("--data {toml}", "[[source]]\npath = '.'\nkind = 'song'", "speech, music, effects"),
+    ],
+)
+def test_mistakes_fail_at_once_by_name(data, tmp_path, capsys, options, toml, message):
+    (tmp_path / "t.toml").write_text(toml)
+    options = options.format(tmp=tmp_path, data=data, toml=tmp_path / "t.toml")
+    error = command(f"train --out {tmp_path}/run {options}", capsys, status=1)
+    assert message in error and error.count("\n") == 1
+    assert not (tmp_path / "run").exists()
+
+
+def test_sources_come_from_folder_names_or_a_toml_file(data, tmp_path):
+    assert {source.kind for source in find_sources(data)} == {"speech", "music", "effects"}
+    assert [source.kind for source in find_sources(data / "speech")] == ["any"]
+    (tmp_path / "d.toml").write_text(f"[[source]]\npath = '{data}'\nkind = 'music'\nexclude = ['speech/*']")
+    (source,) = find_sources(tmp_path / "d.toml")
+    assert (source.kind, [file.stem for file in source.files]) == ("music", ["b", "c"])
+
+
+def test_an_unreadable_file_is_named_and_skipped(tmp_path, caplog):
+    write_audio(tmp_path / "good.wav", film(0.5), RATE, SURROUND)
+    (tmp_path / "bad.wav").write_text("not audio")
+    corpus = Corpus(find_sources(tmp_path), tmp_path / "cache")
+    assert "bad.wav" in caplog.text
+    assert Mixer(corpus, 4800, 0).clip(STEREO).any()
+
+
+def test_mixes_have_quiet_rears_silent_channels_and_lone_sources(data, tmp_path):
+    mixer = Mixer(Corpus(find_sources(data), tmp_path), 9600, 0)
+    mixes = np.stack([mixer.clip(SURROUND) for _ in range(300)])
+    assert np.isfinite(mixes).all() and np.abs(mixes).max() < 1.01
+    used = mixes.any(-1)
+    assert used.any(1).all()
+    assert set(used[used.sum(1) == 1].argmax(1)) == set(range(6))
+    full = mixes[used.all(1)]
+    rears = decibels(full[:, 4:], (1, 2)) - decibels(full[:, :2], (1, 2))
+    assert -29 < np.median(rears) < -12
+    spectrum = np.abs(np.fft.rfft(full[:, 3])) ** 2
+    assert np.median(spectrum[:, 30:].sum(1) / spectrum.sum(1)) < 1e-4  # above 150 Hz
+
+
+def test_mix_writes_surround_files_and_replaces_none(data, tmp_path, capsys):
+    line = f"mix --data {data} --out {tmp_path} --count 2 --seconds 0.5"
+    command(line, capsys)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mix-0000.wav", "mix-0001.wav"]
+    audio, rate, layout = read_audio(tmp_path / "mix-0001.wav")
+    assert (audio.shape, rate, layout) == ((6, 24000), 48000, SURROUND)
+    assert "--force" in command(line, capsys, status=1)
+    command(f"{line} --force", capsys)
+    assert np.array_equal(read_audio(tmp_path / "mix-0001.wav")[0], audio)
+
+
+@pytest.mark.parametrize("audio", [music(0.17), film(0.17)], ids=["stereo", "5.1"])
+def test_every_loss_term_has_a_gradient(audio):
+    model = SpectralModel(TINY)
+    terms = Objective(model, LossWeights(), mixed_precision=False)(torch.from_numpy(audio)[None], 26)
+    assert {"spectral", "mid_side", "downmix", "code_length", "panning"} < terms.keys()
+    for name, term in terms.items():
+        gradients = torch.autograd.grad(term, list(model.parameters()), retain_graph=True, allow_unused=True)
+        assert any(gradient is not None and gradient.any() for gradient in gradients), name
+
+
+def test_the_hand_written_mel_gradient_is_autograds():
+    mel, audio = MelPower(64, 8, torch.float32), torch.randn(2, 300, requires_grad=True)
+    plain = torch.fft.rfft(audio.unfold(-1, 64, 32) * mel.window).abs().square() @ mel.averages
+    weights = torch.randn_like(plain)
+    expected, got = (torch.autograd.grad((power * weights).sum(), audio)[0] for power in (plain, mel(audio)))
+    assert torch.allclose(mel(audio), plain, atol=1e-5) and torch.allclose(got, expected, atol=1e-5)
