@@ -1,7 +1,11 @@
 """Training and the mixer, on a few seconds of audio and a tiny model."""
 
+import errno
 import json
-from dataclasses import asdict, replace
+import socket
+import subprocess
+import sys
+from dataclasses import asdict
 from itertools import islice
 
 import numpy as np
@@ -15,15 +19,32 @@ from vcnac.audio import read_audio, write_audio
 from vcnac.cli import main
 from vcnac.layouts import MONO, STEREO, SURROUND
 from vcnac.model.spectral import SpectralModel
-from vcnac.train.config import LossWeights, TrainConfig
+from vcnac.train import monitor
+from vcnac.train.band_loss import MelPower
+from vcnac.train.batches import Batch
+from vcnac.train.checkpoint import Checkpoint
+from vcnac.train.config import LossWeights
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer
 from vcnac.train.objective import Objective
+from vcnac.train.run import open_run
 from vcnac.train.sources import find_sources
-from vcnac.train.spectral_loss import MelPower
-from vcnac.train.trainer import Trainer
 
-QUICK = TrainConfig(TINY, steps=6, guide_share=0.3, frames=4, batch_clips=(2, 2, 1), checkpoint_steps=3)
+QUICK = {
+    "model": asdict(TINY),
+    "steps": 6,
+    "guide_share": 0.3,
+    "checkpoint_steps": 3,
+    "frames": 4,
+    "batch_clips": [2, 2, 1],
+}
+ADVERSARIAL = {"loss": {"adversarial": 1, "feature_matching": 2, "dac_mel": 1}, "discriminator_width": 1}
+
+
+@pytest.fixture(autouse=True)
+def short_validation(monkeypatch):
+    monkeypatch.setattr(monitor, "CLIPS", 1)
+    monkeypatch.setattr(monitor, "SECONDS", 1)
 
 
 @pytest.fixture(scope="module")
@@ -47,30 +68,85 @@ def command(line, capsys, status=0):
     return message
 
 
-def test_an_interrupted_run_ends_where_a_straight_one_does(data, tmp_path):
-    list(Trainer(find_sources(data), tmp_path / "straight", QUICK, {}).steps())
-    list(islice(Trainer(find_sources(data), tmp_path / "stopped", QUICK, {}).steps(), 4))
-    resumed = Trainer(find_sources(data), tmp_path / "stopped", QUICK, {})
-    assert resumed.step == 3 and len(list(resumed.steps())) == 3
-    assert vcnac.load(tmp_path / "stopped").model_id == vcnac.load(tmp_path / "straight").model_id
-    records = [json.loads(line) for line in (tmp_path / "stopped/losses.jsonl").read_text().splitlines()]
-    assert [record["step"] for record in records] == [1, 2, 3, 4, 5, 6]
-    assert {record["channels"] for record in records} == {1, 2, 6}
+def train(run, data, settings, steps=None, **options):
+    with open_run(run, data, settings=settings, device="cpu", **options) as trainer:
+        list(islice(trainer.steps(), steps))
+    return trainer
+
+
+def as_toml(settings):
+    def flat(table, prefix=""):
+        for name, value in table.items():
+            yield from (
+                flat(value, f"{name}.")
+                if isinstance(value, dict)
+                else [f"{prefix}{name} = {json.dumps(value)}"]
+            )
+
+    return "\r\n".join(flat(settings)).encode("utf-8-sig")  # as Notepad saves it
+
+
+@pytest.mark.parametrize("settings", [QUICK, QUICK | ADVERSARIAL], ids=["plain", "adversarial"])
+def test_an_interrupted_run_ends_where_a_straight_one_does(data, tmp_path, settings):
+    straight, stopped = tmp_path / "straight", tmp_path / "stopped"
+    train(straight, data, settings)
+    train(stopped, data, settings, steps=4)
+    assert Checkpoint.load(stopped).step == 3
+    train(stopped, data, {})
+    for name in ("model.safetensors", "checkpoint.safetensors", "log.jsonl"):
+        assert (stopped / name).read_bytes() == (straight / name).read_bytes()
+    assert ("discriminator_optimiser" in Checkpoint.load(stopped).parts) == ("loss" in settings)
 
 
 def test_training_lowers_the_loss(data, tmp_path):
-    config = replace(QUICK, steps=40, warmup_steps=3, learning_rate=0.01, checkpoint_steps=100)
-    trainer = Trainer(find_sources(data), tmp_path, config, {})
-    audio = torch.from_numpy(speech(0.41))[None]
-    before = trainer.objective(audio, 26)["spectral"].item()
-    list(trainer.steps())
-    assert trainer.objective(audio, 26)["spectral"].item() < 0.7 * before
+    settings = QUICK | {"steps": 40, "warmup_steps": 3, "learning_rate": 0.01, "checkpoint_steps": 100}
+    batch = Batch(torch.from_numpy(speech(0.41))[None])
+    with open_run(tmp_path, data, settings=settings) as trainer:
+        before = trainer.objective(batch).terms["distance"].item()
+        list(trainer.steps())
+        assert trainer.objective(batch).terms["distance"].item() < 0.8 * before
+
+
+def test_tensorboard_gets_losses_scores_usage_and_audio(data, tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    train(tmp_path, data, QUICK | {"steps": 2}, validation=data / "speech")
+    tags = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tags()
+    assert {"loss/total", "si_sdr/5.1", "distinct_tokens_per_frame/25"} < set(tags["scalars"])
+    assert "stereo/decoded" in tags["audio"]
+
+
+def test_two_processes_end_with_equal_weights(data, tmp_path):
+    script, settings = tmp_path / "rank.py", QUICK | ADVERSARIAL | {"steps": 4, "other_rates": 0.7}
+    script.write_text(
+        "from pathlib import Path\n"
+        "from vcnac.model.weights import save_model\n"
+        "from vcnac.train import monitor\n"
+        "from vcnac.train.run import open_run\n"
+        "monitor.CLIPS = monitor.SECONDS = 1\n"
+        f"run, settings = Path({str(tmp_path)!r}), {settings!r}\n"
+        f"with open_run(run, Path({str(data)!r}), settings=settings, device='cpu') as trainer:\n"
+        "    assert trainer.team.size == 2 and len(list(trainer.steps())) == 4\n"
+        "    save_model(trainer.model, run / f'rank-{trainer.team.rank}')\n"
+    )
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+    ]
+    subprocess.run([*torchrun, f"--master-port={free_port()}", script], check=True, timeout=240)
+    assert len({(tmp_path / name).read_bytes() for name in ("rank-0", "rank-1", "model.safetensors")}) == 1
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def test_the_command_leaves_a_model_that_codes(data, tmp_path, capsys):
     settings = tmp_path / "settings.toml"
-    model = "".join(f"{name} = {json.dumps(value)}\r\n" for name, value in asdict(TINY).items())
-    settings.write_bytes(f"frames = 4\r\n[model]\r\n{model}".encode("utf-8-sig"))  # as Notepad saves it
+    settings.write_bytes(as_toml(QUICK))
     line = f"train --preset default --data {data} --out {tmp_path}/run --config {settings}"
     assert "step 1 of 2" in command(f"{line} --steps 2", capsys)
     assert round_trip(vcnac.load(tmp_path / "run"), film(0.2)).shape == (6, 9600)
@@ -80,24 +156,35 @@ def test_the_command_leaves_a_model_that_codes(data, tmp_path, capsys):
     assert "other settings for frames" in command(line, capsys, status=1)
 
 
-def test_fine_tuning_starts_from_the_given_weights(data, tiny_model, tmp_path):
-    trainer = Trainer(
-        find_sources(data), tmp_path, replace(QUICK, model=TrainConfig().model), {}, start=tiny_model
-    )
+def test_fine_tuning_starts_from_codec_weights_alone_and_says_so(data, tiny_model, tmp_path, caplog):
+    caplog.set_level("INFO", "vcnac")
+    trainer = train(tmp_path, data, ADVERSARIAL, steps=0, start=tiny_model)
     expected = vcnac.load(tiny_model).model.state_dict()
     assert all(torch.equal(tensor, expected[name]) for name, tensor in trainer.model.state_dict().items())
-    assert trainer.config.guide_share == 0
+    assert trainer.config.guide_share == 0 and "discriminators start afresh" in caplog.text
 
 
-def test_a_non_finite_loss_leaves_the_checkpoint_alone(data, tmp_path):
-    trainer = Trainer(find_sources(data), tmp_path, replace(QUICK, steps=100, guide_share=1.0), {})
-    steps = trainer.steps()
-    list(islice(steps, 3))
-    saved = (tmp_path / "checkpoint.safetensors").read_bytes()
-    trainer.model.stream_decoder.ripple_head.bias.data.fill_(float("nan"))
-    with pytest.raises(ValueError, match="not finite"):
-        list(steps)
-    assert (tmp_path / "checkpoint.safetensors").read_bytes() == saved
+@pytest.mark.parametrize("fault", ["non-finite loss", "full disk"])
+def test_a_fault_leaves_the_last_checkpoint_alone(data, tmp_path, monkeypatch, fault):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with open_run(tmp_path, data, settings=QUICK | {"steps": 100, "guide_share": 1}) as trainer:
+        steps = trainer.steps()
+        list(islice(steps, 3))
+        saved = {path: path.read_bytes() for path in tmp_path.glob("*.safetensors")}
+        if fault == "full disk":
+            monkeypatch.setattr("os.fsync", full)
+        else:
+            trainer.model.stream_decoder.ripple_head.bias.data.fill_(float("nan"))
+        with pytest.raises((ValueError, OSError), match=r"not finite|No space"):
+            list(steps)
+    assert len(saved) == 2 and all(path.read_bytes() == content for path, content in saved.items())
+
+
+def test_a_missing_checkpoint_is_an_error_not_a_fresh_start(data, tiny_model):
+    with pytest.raises(ValueError, match="no checkpoint"):
+        train(tiny_model.parent, data, {})
 
 
 @pytest.mark.parametrize(
@@ -137,6 +224,14 @@ def test_an_unreadable_file_is_named_and_skipped(tmp_path, caplog):
     assert Mixer(corpus, 4800, 0).clip(STEREO).any()
 
 
+def test_real_surround_is_trained_on_as_it_is(tmp_path):
+    gains = np.array([[1], [2], [3], [4], [5], [6]], np.float32) / 6
+    write_audio(tmp_path / "film.wav", gains * speech(1), RATE, SURROUND)
+    mixer = Mixer(Corpus(find_sources(tmp_path), tmp_path / "cache"), 9600, 0)
+    levels = decibels([mixer.clip(SURROUND) for _ in range(30)], -1) - 20 * np.log10(gains[:, 0])
+    assert 5 < (np.ptp(levels, axis=1) < 0.5).sum() < 25
+
+
 def test_mixes_have_quiet_rears_silent_channels_and_lone_sources(data, tmp_path):
     mixer = Mixer(Corpus(find_sources(data), tmp_path), 9600, 0)
     mixes = np.stack([mixer.clip(SURROUND) for _ in range(300)])
@@ -165,8 +260,8 @@ def test_mix_writes_surround_files_and_replaces_none(data, tmp_path, capsys):
 @pytest.mark.parametrize("audio", [music(0.17), film(0.17)], ids=["stereo", "5.1"])
 def test_every_loss_term_has_a_gradient(audio):
     model = SpectralModel(TINY)
-    terms = Objective(model, LossWeights(), mixed_precision=False)(torch.from_numpy(audio)[None], 26)
-    assert {"spectral", "mid_side", "downmix", "code_length", "panning"} < terms.keys()
+    terms = Objective(model, LossWeights(), mixed_precision=False)(Batch(torch.from_numpy(audio)[None])).terms
+    assert {"distance", "mid_side", "downmix", "code_length", "panning"} < terms.keys()
     for name, term in terms.items():
         gradients = torch.autograd.grad(term, list(model.parameters()), retain_graph=True, allow_unused=True)
         assert any(gradient is not None and gradient.any() for gradient in gradients), name

@@ -11,7 +11,7 @@ from vcnac import rates
 from vcnac.codes import Codes
 from vcnac.devices import usable_device
 from vcnac.layouts import layout_named, layout_of
-from vcnac.model.spectral import SpectralModel
+from vcnac.model.base import Model
 from vcnac.model.weights import SHIPPED, load_model
 from vcnac.streaming import StreamDecoder, StreamEncoder, checked_audio
 
@@ -30,7 +30,7 @@ def load(model: str | Path | None = None, device: str | torch.device | None = No
 class Codec:
     """Audio to tokens and back. Channels are in WAV order: 5.1 is FL FR FC LFE BL BR. Full scale is 1."""
 
-    def __init__(self, model: SpectralModel, model_id: str) -> None:
+    def __init__(self, model: Model, model_id: str) -> None:
         self.model = model
         self.model_id = model_id
         """Names the weights. Tokens mean something only to the model that made them."""
@@ -112,7 +112,7 @@ class Codec:
         self, sample_rate: int, layout: str, codebooks: int = rates.DEFAULT_CODEBOOKS
     ) -> StreamEncoder:
         """An encoder for one stream that arrives in pieces."""
-        return StreamEncoder(self.model, sample_rate, layout_named(layout), codebooks, beam=1)
+        return StreamEncoder(self.model, sample_rate, layout_named(layout), codebooks)
 
     def decoder(
         self, sample_rate: int, layout: str, output_layout: str | None = None, first_frame: int = 0

@@ -44,9 +44,12 @@ def codebooks_for(bitrate: float) -> int:
     return 1 + round(stages)
 
 
-def check_codebooks(codebooks: int) -> None:
-    if not isinstance(codebooks, Integral) or not 1 <= codebooks <= MAX_CODEBOOKS:
-        raise ValueError(f"codebooks must be a whole number from 1 to {MAX_CODEBOOKS}, not {codebooks!r}")
+def check_codebooks(codebooks: int, most: int = MAX_CODEBOOKS) -> None:
+    if not isinstance(codebooks, Integral) or not 1 <= codebooks <= most:
+        raise ValueError(
+            f"codebooks must be a whole number from 1 to {most} ({bitrate_of(most):g} kbit/s), "
+            f"not {codebooks!r}"
+        )
 
 
 def check_sample_rate(rate: int) -> None:

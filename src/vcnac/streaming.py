@@ -9,8 +9,8 @@ from torch import Tensor
 from vcnac import rates
 from vcnac.codes import checked_tokens
 from vcnac.layouts import Layout, mix_matrix
+from vcnac.model.base import Model
 from vcnac.model.past import Past
-from vcnac.model.spectral import SpectralModel
 from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE
 
 CHUNK_STREAM_FRAMES = 384
@@ -22,13 +22,11 @@ MAX_PEAK = 16.0
 class StreamEncoder:
     """Takes audio and gives back the frames that are complete. Made by `Codec.encoder`."""
 
-    def __init__(
-        self, model: SpectralModel, sample_rate: int, layout: Layout, codebooks: int, beam: int
-    ) -> None:
+    def __init__(self, model: Model, sample_rate: int, layout: Layout, codebooks: int) -> None:
         rates.check_sample_rate(sample_rate)
-        rates.check_codebooks(codebooks)
+        rates.check_codebooks(codebooks, model.max_codebooks)
         self._model, self._past = model, Past()
-        self._sample_rate, self._layout, self._codebooks, self._beam = sample_rate, layout, codebooks, beam
+        self._sample_rate, self._layout, self._codebooks = sample_rate, layout, codebooks
         self._resampler = _Resampler(sample_rate, SAMPLE_RATE, layout.channels)
         self._pending = np.zeros((layout.channels, model.margin), np.float32)
         self._samples = 0
@@ -60,9 +58,7 @@ class StreamEncoder:
                 self._model.device
             )
             chunk = _rendered(chunk, self._layout, coded)
-            tokens.append(
-                self._model.encode(chunk[None], self._codebooks, self._past, self._beam).tokens[0].T.cpu()
-            )
+            tokens.append(self._model.encode(chunk[None], self._codebooks, self._past)[0].T.cpu())
             self._past.advance(frames)
             self._pending = self._pending[:, frames * FRAME_SAMPLES :]
         return torch.cat(tokens, 1)
@@ -72,7 +68,7 @@ class StreamDecoder:
     """Takes frames of tokens and gives back the audio that is complete. Made by `Codec.decoder`."""
 
     def __init__(
-        self, model: SpectralModel, sample_rate: int, layout: Layout, output: Layout, first_frame: int
+        self, model: Model, sample_rate: int, layout: Layout, output: Layout, first_frame: int
     ) -> None:
         rates.check_sample_rate(sample_rate)
         self._model, self._past = model, Past(first_frame)
@@ -85,6 +81,7 @@ class StreamDecoder:
     def push(self, tokens: Tensor | ArrayLike) -> Tensor:
         """Tokens [codebooks, frames] to audio [channels, samples ready]."""
         tokens = checked_tokens(tokens)
+        rates.check_codebooks(len(tokens), self._model.max_codebooks)
         if self._codebooks not in (None, len(tokens)):
             raise ValueError(f"this stream has {self._codebooks} codebooks, not {len(tokens)}")
         self._codebooks = len(tokens)
@@ -94,18 +91,22 @@ class StreamDecoder:
 
     def flush(self) -> Tensor:
         """Ends the stream, and returns the rest of its last frame."""
-        silence = torch.zeros(self._codebooks or 1, 1, dtype=torch.long)
+        silence = torch.zeros(
+            self._codebooks or 1, -(-self._model.latency // FRAME_SAMPLES), dtype=torch.long
+        )
         rest = self._resampler.push(self._decode(silence)), self._resampler.flush()
         missing = rates.sample_count(self._frames, self._sample_rate) - self._samples
         return self._joined(list(rest))[:, :missing]
 
     @torch.inference_mode()
     def _decode(self, tokens: Tensor) -> np.ndarray:
-        coded = self._layout.coded
-        audio = self._model.decode(tokens.T[None].to(self._model.device), coded.channels, self._past)[0]
+        layout = self._output if self._model.renders_layouts else self._layout
+        audio = self._model.decode(tokens.T[None].to(self._model.device), layout.coded.channels, self._past)[
+            0
+        ]
         self._past.advance(tokens.shape[1])
-        audio, self._lead_in = audio[:, self._lead_in :], 0
-        return _rendered(_rendered(audio, coded, self._layout), self._layout, self._output).cpu().numpy()
+        audio, self._lead_in = audio[:, self._lead_in :], max(self._lead_in - audio.shape[1], 0)
+        return _rendered(_rendered(audio, layout.coded, layout), layout, self._output).cpu().numpy()
 
     def _joined(self, pieces: list[np.ndarray]) -> Tensor:
         audio = np.concatenate([np.zeros((self._output.channels, 0), np.float32), *pieces], 1)

@@ -13,7 +13,7 @@ from vcnac.cli.training_options import Data, log_to_stderr
 def train(
     data: Data,
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder, which then serves as --model.")],
-    preset: Annotated[str, Option(metavar="NAME", help="Which model, and how to train it.")] = "default",
+    preset: Annotated[str | None, Option(metavar="NAME", help="default, paper or paper-small.")] = None,
     steps: Annotated[int | None, Option(metavar="N", help="Length of the whole run.")] = None,
     config: Annotated[
         Path | None, Option(metavar="TOML", help="Settings that override the preset's.")
@@ -21,6 +21,9 @@ def train(
     start: Annotated[
         str | None,
         Option("--from", metavar="MODEL", help="Fine-tune this model; 'shipped' is the shipped one."),
+    ] = None,
+    validation: Annotated[
+        Path | None, Option(metavar="DIR", help="Held-out audio to score, like --data.")
     ] = None,
     cache: Annotated[
         Path | None, Option(metavar="DIR", help="Where to keep the decoded audio.  [default: RUN/audio]")
@@ -32,25 +35,35 @@ def train(
     \b
     vcnac train --data audio/ --out runs/first --steps 2000
     vcnac train --data voices/ --out runs/tuned --from shipped
+    torchrun --nproc-per-node 8 -m vcnac train --preset paper --data data.toml --out runs/paper
     """
     from tqdm import tqdm
 
     from vcnac.model.weights import SHIPPED
     from vcnac.settings import read_toml
-    from vcnac.train.config import preset_named
-    from vcnac.train.sources import find_sources
-    from vcnac.train.trainer import Trainer
+    from vcnac.train.run import open_run
 
     log_to_stderr()
     settings = (read_toml(config) if config else {}) | ({} if steps is None else {"steps": steps})
     weights = None if start is None else SHIPPED if start == "shipped" else Path(start)
-    trainer = Trainer(find_sources(data), out, preset_named(preset), settings, weights, device, cache)
-    with tqdm(
-        total=trainer.config.steps, initial=trainer.step, unit="step", smoothing=0.02, disable=None
-    ) as bar:
-        for loss in trainer.steps():
-            bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
-            bar.update()
-            if bar.disable and (trainer.step == 1 or trainer.step % 100 == 0):
-                say(f"step {trainer.step} of {trainer.config.steps}: loss {loss:.3f}")
-    say(f"trained to step {trainer.step}; use it with --model {out}")
+    with open_run(
+        out,
+        data,
+        preset=preset,
+        settings=settings,
+        start=weights,
+        validation=validation,
+        cache=cache,
+        device=device,
+    ) as trainer:
+        total, leads = trainer.config.steps, trainer.team.leads
+        with tqdm(
+            total=total, initial=trainer.step, unit="step", smoothing=0.02, disable=None if leads else True
+        ) as bar:
+            for loss in trainer.steps():
+                bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+                bar.update()
+                if leads and bar.disable and (trainer.step == 1 or trainer.step % 100 == 0):
+                    say(f"step {trainer.step} of {total}: loss {loss:.3f}")
+    if leads:
+        say(f"trained to step {trainer.step}; use it with --model {out}")

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
+from vcnac.cli.messages import say
+
 Data = Annotated[
     Path,
     Option(
@@ -15,6 +17,11 @@ Data = Annotated[
 ]
 
 
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"vcnac: {record.getMessage()}")
+
+
 def log_to_stderr() -> None:
-    logging.basicConfig(format="vcnac: %(message)s", force=True)
+    logging.getLogger("vcnac").handlers = [_Stderr()]
     logging.getLogger("vcnac").setLevel(logging.INFO)

@@ -3,8 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from vcnac.model.config import ModelConfig
 from vcnac.model.layers import Dense, SwiGLU
 from vcnac.model.past import Past
+
+LAYER_SCALE = 0.2
+"""TAAE starts at 1e-5, which takes a long run to grow out of."""
 
 
 def rotary(x: Tensor, positions: Tensor) -> Tensor:
@@ -22,16 +26,17 @@ class ChannelAttention(nn.Module):
     The window is counted in frames, not tokens, so that it spans the same time in every layout.
     """
 
-    def __init__(self, width: int, heads: int, window: int, layer_scale: float = 0.2) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.heads, self.window = heads, window
+        width, heads = config.width, config.attention_heads
+        self.heads, self.window = heads, config.attention_frames
         self.attention_norm, self.mlp_norm = (nn.LayerNorm(width, eps=1e-2, bias=False) for _ in range(2))
         self.query_norm, self.key_norm = (nn.LayerNorm(width // heads, eps=1e-6) for _ in range(2))
         self.project = Dense(width, 3 * width, bias=False)
         self.merge = Dense(width, width, bias=False)
-        self.mlp = SwiGLU(width, expansion=1)
+        self.mlp = SwiGLU(width, config.attention_expansion)
         self.attention_scale, self.mlp_scale = (
-            nn.Parameter(torch.full((width,), layer_scale)) for _ in range(2)
+            nn.Parameter(torch.full((width,), LAYER_SCALE)) for _ in range(2)
         )
 
     def forward(self, x: Tensor, past: Past) -> Tensor:

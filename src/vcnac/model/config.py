@@ -1,4 +1,4 @@
-"""The sizes of a model. They are stored with its weights."""
+"""The kind and sizes of a model. They are stored with its weights."""
 
 from dataclasses import dataclass
 
@@ -8,15 +8,28 @@ from vcnac.settings import check_ranges
 
 @dataclass(frozen=True)
 class ModelConfig:
+    streams: str = "spectral"
+    """Or "waveform", as in the paper."""
+
+    # The skeleton.
     width: int = 256
-    stream_blocks: int = 1
-    fused_blocks: int = 2
-    """On each side of the quantiser. They run once a frame, whatever the layout."""
     attention_heads: int = 4
     attention_frames: int = 4
     """Each frame attends to all channels of this many frames, its own included."""
+    attention_expansion: int = 1
+    fused_blocks: int = 2
+    """On each side of the quantiser. They run once a frame, whatever the layout."""
     lookup: int = 8
-    """Dimension in which the guide's codebooks are searched."""
+    """Dimension in which the RVQ's codebooks are searched."""
+
+    # The paper's ablations.
+    attention: bool = True
+    """False also cuts every other path by which one stream's networks see another's."""
+    embeddings: bool = True
+    concatenate: bool = False
+
+    # Spectral streams.
+    stream_blocks: int = 1
     guide_tokens: int = 5
     envelope_tokens: int = 3
     plans: tuple[tuple[int, ...], ...] = ((6, 6, 6), (13, 13), (14, 14))
@@ -25,27 +38,36 @@ class ModelConfig:
     stage_nats: float = 6.0
     """What one detail stage is assumed to deliver; a perfect 12-bit code would give 8.3."""
 
+    # Waveform streams.
+    encoder_width: int = 64
+    decoder_width: int = 1536
+
     def __post_init__(self) -> None:
         check_ranges(
             self,
             width=(8, 1024),
-            stream_blocks=(0, 8),
-            fused_blocks=(0, 8),
             attention_heads=(1, 32),
             attention_frames=(1, 64),
+            attention_expansion=(1, 4),
+            fused_blocks=(0, 8),
             lookup=(2, 64),
+            stream_blocks=(0, 8),
             guide_tokens=(1, 20),
             envelope_tokens=(1, 20),
             patch_width=(4, 512),
             stage_nats=(1, 9),
+            encoder_width=(1, 96),
+            decoder_width=(32, 2048),
         )
+        if self.streams not in ("spectral", "waveform"):
+            raise ValueError(f"setting 'streams' must be spectral or waveform, not {self.streams!r}")
         if self.width % (4 * self.attention_heads):
             raise ValueError("setting 'width' must be a multiple of four times 'attention_heads'")
         stages = [count for plan in self.plans for count in plan]
         needed = MAX_CODEBOOKS - self.guide_tokens - self.envelope_tokens
         if sum(stages) != needed or min(stages) < 1 or len(stages) > 16 or len(self.plans[0]) < 2:
             raise ValueError(
-                f"setting 'plans' must put {needed} stages in at most 16 rounds, at least 2 in the first plan"
+                f"setting 'plans' must put {needed} stages in up to 16 rounds, 2 or more in the first plan"
             )
 
     @property

@@ -42,6 +42,7 @@ class Refiner(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         width, local = config.width, config.patch_width
+        self.sees_all = config.attention
         self.read_spectrum = Dense(SUBFRAMES * LOW_BINS, width)
         self.read_channels = Dense(width, width)
         self.block = CausalBlock(width, expansion=1)
@@ -55,12 +56,12 @@ class Refiner(nn.Module):
             power = belief.mean.square()
             certainty = torch.log1p(power * (-belief.log_variance).exp())
             variance = as_feature(belief.log_variance + level.below_peak)
-            all_channels = certainty.mean(1, keepdim=True).expand_as(certainty)
+            all_channels = self._others(certainty).expand_as(certainty)
             features = torch.stack([variance, certainty, all_channels, belief.spent.sqrt() * 2], 3)
             spectrum = torch.add(variance[..., :LOW_BINS], certainty[..., :LOW_BINS], alpha=0.5)
 
         state = belief.state + self.read_spectrum(spectrum.flatten(-2))
-        state = self.block(state + self.read_channels(normalised(state.mean(1, keepdim=True))), past)
+        state = self.block(state + self.read_channels(normalised(self._others(state))), past)
         patches = self._embed(features, self.context(normalised(state))).flatten(0, 1)
         for conv in self.convs:
             patches = conv(patches, past)
@@ -71,6 +72,9 @@ class Refiner(nn.Module):
             log_variance=bounded(belief.log_variance + change),
             state=state,
         )
+
+    def _others(self, x: Tensor) -> Tensor:
+        return x.mean(1, keepdim=True) if self.sees_all else x
 
     def _embed(self, features: Tensor, context: Tensor) -> Tensor:
         """[..., FEATURES, subframes, bins] to [..., patches, patch_width]."""

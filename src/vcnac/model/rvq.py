@@ -16,13 +16,16 @@ class Stage(nn.Module):
         self.scale = lookup**0.5 / 2
 
     def forward(self, residual: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The nearest entry's token, its vector, and how far it lies from the query."""
+        """The nearest entry's token, its vector, and the commitment and codebook losses."""
         query = F.normalize(self.down(residual), dim=-1)
         with torch.no_grad():
             token = (query @ F.normalize(self.codebook, dim=-1).T).argmax(-1)
         entry = self._entry(token)
         straight_through = entry.detach() + (query - query.detach())
-        return token, self.up(straight_through * self.scale), (query - entry).square().sum(-1).mean()
+        misfits = (
+            torch.stack([query - entry.detach(), query.detach() - entry]).square().sum(-1).flatten(1).mean(1)
+        )
+        return token, self.up(straight_through * self.scale), misfits
 
     def vector(self, token: Tensor) -> Tensor:
         return self.up(self._entry(token) * self.scale)
@@ -39,7 +42,7 @@ class ResidualQuantiser(nn.Module):
         self.stages = nn.ModuleList(Stage(width, size, lookup) for size in entries)
 
     def forward(self, latent: Tensor, stages: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Tokens [..., stages] for a latent [..., width], what they decode to, and the commitment loss."""
+        """Tokens [..., stages] for a latent [..., width], what they decode to, and the two mean losses."""
         quantised = torch.zeros_like(latent)
         tokens, misfits = [], []
         with torch.autocast(latent.device.type, enabled=False):
@@ -48,7 +51,7 @@ class ResidualQuantiser(nn.Module):
                 quantised = quantised + vector
                 tokens.append(token)
                 misfits.append(misfit)
-        return torch.stack(tokens, -1), quantised, torch.stack(misfits).mean()
+        return torch.stack(tokens, -1), quantised, torch.stack(misfits).mean(0)
 
     def decode(self, tokens: Tensor) -> Tensor:
         vectors = [

@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vcnac.model.allocation import Audibility, water_fill
+from vcnac.model.base import Model
 from vcnac.model.belief import CODED_BINS, Belief, bounded
 from vcnac.model.config import ModelConfig
 from vcnac.model.detail import MAX_STAGE_NATS, DetailCodebooks
@@ -28,7 +29,7 @@ from vcnac.model.link import Link
 from vcnac.model.panning import turn
 from vcnac.model.past import Past
 from vcnac.model.refiner import Refiner
-from vcnac.model.skeleton import Skeleton
+from vcnac.model.skeleton import ConcatenatingSkeleton, Skeleton
 from vcnac.model.texture import Noise, Shaper
 from vcnac.model.transforms import BINS, CELL_HOP, MDCT, power_of
 from vcnac.rates import FIRST_TOKEN_BITS, MAX_CODEBOOKS, TOKEN_BITS
@@ -59,7 +60,8 @@ class Encoding:
     target: Tensor
     """The same, turned by the forecast's angle. Detail stages code its real part."""
     ripple: Tensor
-    commitment: Tensor
+    misfits: Tensor
+    """The RVQ's commitment and codebook losses."""
     forecast: Forecast
     envelope_error: Tensor
     corrected: Forecast
@@ -67,18 +69,18 @@ class Encoding:
     rounds: list[Round]
 
 
-class SpectralModel(nn.Module):
+class SpectralModel(Model):
     margin = MDCT.MARGIN
-    """Samples that `encode` needs on each side of its frames."""
     latency = MDCT.MARGIN + CELL_HOP
-    """Samples by which `decode` runs late."""
+    max_codebooks = MAX_CODEBOOKS
+    renders_layouts = False
 
     def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         self.mdct = MDCT()
         self.stream_encoder = StreamEncoder(config)
-        self.skeleton = Skeleton(config, [SHAPES] + [2**TOKEN_BITS] * (config.guide_tokens - 1))
+        skeleton = ConcatenatingSkeleton if config.concatenate else Skeleton
+        self.skeleton = skeleton(config, [SHAPES] + [2**TOKEN_BITS] * (config.guide_tokens - 1))
         self.stream_decoder = StreamDecoder(config)
         self.envelope = Envelope(config.width)
         self.audibility = Audibility(config.width)
@@ -89,20 +91,16 @@ class SpectralModel(nn.Module):
         self.shaper = Shaper(config)
 
     @property
-    def device(self) -> torch.device:
-        return self.noise.signs.device
-
-    @property
     def context_frames(self) -> int:
-        """How many earlier frames of tokens a frame of audio can depend on."""
-        config = self.config
-        refinements = len(config.rounds)
-        blocks = config.stream_blocks + refinements + 1
-        guide = max(CONTEXT_FRAMES, config.fused_blocks * CausalBlock.LAGS + config.attention_frames - 1)
+        refinements = len(self.config.rounds)
+        blocks = self.config.stream_blocks + refinements + 1
+        guide = max(CONTEXT_FRAMES, self.skeleton.context_frames)
         return guide + blocks * CausalBlock.LAGS + refinements + 2
 
-    def encode(self, audio: Tensor, codebooks: int, past: Past, beam: int = 1) -> Encoding:
-        """[batch, channels, whole frames plus two margins] to tokens [batch, frames, codebooks]."""
+    def encode(self, audio: Tensor, codebooks: int, past: Past) -> Tensor:
+        return self.analyse(audio, codebooks, past).tokens
+
+    def analyse(self, audio: Tensor, codebooks: int, past: Past, beam: int = 1) -> Encoding:
         spectrum = self.mdct(audio)
         level_index = measure_level(power_of(spectrum) / 2)
         level = Level.from_index(level_index, past)
@@ -110,7 +108,7 @@ class SpectralModel(nn.Module):
         ripple = self.stream_encoder.ripple(audio, level)
 
         latent = self.skeleton.fuse(self.stream_encoder(spectrum, ripple, level, past), past)
-        guide, latent, commitment = self.skeleton.quantiser(latent, codebooks)
+        guide, latent, misfits = self.skeleton.quantiser(latent, codebooks)
         guide = guide + F.pad(level_index[..., None] * SHAPES, (0, guide.shape[-1] - 1))
 
         forecast = self._forecast(latent, audio.shape[1], level, past)
@@ -126,7 +124,7 @@ class SpectralModel(nn.Module):
             spectrum,
             target,
             ripple,
-            commitment,
+            misfits,
             forecast,
             envelope_error,
             corrected,
@@ -135,7 +133,6 @@ class SpectralModel(nn.Module):
         )
 
     def decode(self, tokens: Tensor, channels: int, past: Past) -> Tensor:
-        """Tokens [batch, frames, codebooks] to audio [batch, channels, whole frames], `latency` late."""
         guide, detail = tokens.tensor_split([self.config.guide_tokens], -1)
         level = Level.from_index(guide[..., 0] // SHAPES, past)
         latent = self.skeleton.quantiser.decode(torch.cat([guide[..., :1] % SHAPES, guide[..., 1:]], -1))

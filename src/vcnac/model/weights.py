@@ -11,8 +11,10 @@ import safetensors.torch
 from torch import Tensor
 
 from vcnac.atomic import atomic_write
+from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig
 from vcnac.model.spectral import SpectralModel
+from vcnac.model.waveform import WaveformModel
 from vcnac.settings import updated
 
 FILE_NAME = "model.safetensors"
@@ -20,20 +22,24 @@ SHIPPED = Path(__file__).parents[1] / "weights" / "default.safetensors"
 VERSION = 1
 
 
-def save_model(model: SpectralModel, path: Path) -> None:
+def build_model(config: ModelConfig) -> Model:
+    return SpectralModel(config) if config.streams == "spectral" else WaveformModel(config)
+
+
+def save_model(model: Model, path: Path) -> None:
     tensors = {name: t.half() if t.is_floating_point() else t for name, t in model.state_dict().items()}
     description = json.dumps({"version": VERSION, "config": asdict(model.config)})
     with atomic_write(path) as file:
         file.write(safetensors.torch.save(tensors, {"vcnac-model": description}))
 
 
-def load_model(path: Path) -> tuple[SpectralModel, str]:
+def load_model(path: Path) -> tuple[Model, str]:
     """The model in a weights file or a training run's folder, and its id: half of the file's SHA-256."""
     path = path / FILE_NAME if path.is_dir() else path
     with path.open("rb") as file:
         model_id = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     description, tensors = read_described(path, "model", VERSION)
-    model = SpectralModel(updated(ModelConfig(), description["config"]))
+    model = build_model(updated(ModelConfig(), description["config"]))
     if {name: t.shape for name, t in model.state_dict().items()} != {
         name: t.shape for name, t in tensors.items()
     }:

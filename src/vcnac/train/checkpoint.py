@@ -21,13 +21,11 @@ class Checkpoint:
     config: TrainConfig
     step: int
     """Steps taken."""
-    model: dict[str, Tensor]
-    optimiser: dict[str, Tensor]
+    parts: dict[str, dict[str, Tensor]]
+    """The state of the model, the discriminators and their optimisers."""
 
     def save(self, run: Path) -> None:
-        tensors = {
-            f"{part}/{name}": t for part in ("model", "optimiser") for name, t in getattr(self, part).items()
-        }
+        tensors = {f"{part}/{name}": t for part, state in self.parts.items() for name, t in state.items()}
         description = {"version": VERSION, "config": asdict(self.config), "step": self.step}
         with atomic_write(run / FILE_NAME) as file:
             file.write(safetensors.torch.save(tensors, {"vcnac-checkpoint": json.dumps(description)}))
@@ -35,8 +33,8 @@ class Checkpoint:
     @classmethod
     def load(cls, run: Path) -> "Checkpoint":
         description, tensors = read_described(run / FILE_NAME, "checkpoint", VERSION)
-        model, optimiser = (
-            {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
-            for prefix in ("model/", "optimiser/")
-        )
-        return cls(updated(TrainConfig(), description["config"]), description["step"], model, optimiser)
+        parts: dict[str, dict[str, Tensor]] = {}
+        for path, tensor in tensors.items():
+            part, name = path.split("/", 1)
+            parts.setdefault(part, {})[name] = tensor
+        return cls(updated(TrainConfig(), description["config"]), description["step"], parts)

@@ -2,20 +2,22 @@
 
 import hashlib
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import soxr
 
 from vcnac.atomic import atomic_write
-from vcnac.audio import read_audio
-from vcnac.layouts import mix_matrix
-from vcnac.rates import SAMPLE_RATE
+from vcnac.audio import AudioReader
+from vcnac.layouts import SURROUND, mix_matrix
+from vcnac.rates import SAMPLE_RATE, check_sample_rate
 from vcnac.train.sources import UNSORTED, Source
 
 log = logging.getLogger(__name__)
 
 RECORDING = np.dtype([("start", "i8"), ("samples", "i8"), ("channels", "i8"), ("rate", "i8"), ("rms", "f8")])
+REAL_SURROUND = "surround"
 QUIET = 0.1
 """An excerpt this far below its recording's RMS is drawn again."""
 
@@ -35,13 +37,18 @@ class Pack:
         self.source = source
         self.recordings = np.load(index)
         self.samples = np.memmap(samples, np.int16, "r")
-        self.ends = np.cumsum(self.recordings["samples"] / self.recordings["rate"])
+        seconds = self.recordings["samples"] / self.recordings["rate"]
+        self.ends = np.cumsum(seconds)
+        self.surround_ends = np.cumsum(seconds * (self.recordings["channels"] == SURROUND.channels))
 
-    def excerpt(self, rng: np.random.Generator, samples: int, speed: float) -> np.ndarray:
+    def excerpt(
+        self, rng: np.random.Generator, samples: int, speed: float, surround: bool = False
+    ) -> np.ndarray:
         """[channels, up to `samples`] at 48 kHz, scaled so that the whole recording has an RMS of 1."""
+        ends = self.surround_ends if surround else self.ends
         for _ in range(6):
             start, length, channels, rate, rms = self.recordings[
-                self.ends.searchsorted(rng.uniform(0, self.ends[-1]))
+                ends.searchsorted(rng.uniform(0, ends[-1]), "right")
             ]
             wanted = min(length, int(samples * rate * speed / SAMPLE_RATE) + 2)
             first = start + rng.integers(length - wanted + 1) * channels
@@ -55,32 +62,38 @@ def _decode(source: Source, samples_path: Path, index_path: Path) -> None:
     log.info("decoding %d files in %s", len(source.files), source.folder)
     recordings, start = [], 0
     with atomic_write(samples_path) as pack:
-        for file in source.files:
-            try:
-                audio, rate, layout = read_audio(file)
-            except (ValueError, OSError) as error:
-                log.warning("skipped %s", error)
-                continue
-            peak = np.abs(audio).max(initial=0)
-            if not 0 < peak < np.inf:
-                log.warning("skipped %s: it is silent or not finite", file)
-                continue
-            audio = mix_matrix(layout, layout.coded) * (32767 / peak) @ audio
+        for audio, rate in (piece for file in source.files for piece in _pieces(file)):
+            audio = audio / np.abs(audio).max() * 32767
             pack.write(audio.T.round().astype(np.int16).tobytes())
             recordings.append((start, audio.shape[1], len(audio), rate, np.sqrt(np.square(audio).mean())))
             start += audio.size
         if not recordings:
-            raise ValueError(f"none of the audio files in {source.folder} could be used")
+            raise ValueError(f"the audio files in {source.folder} are all silent or unreadable")
     with atomic_write(index_path) as index:
         np.save(index, np.array(recordings, RECORDING))
+
+
+def _pieces(file: Path) -> Iterator[tuple[np.ndarray, int]]:
+    """A file's audio and rate, a few minutes at a time, so that a whole film is never in memory."""
+    try:
+        with AudioReader(file) as reader:
+            check_sample_rate(reader.sample_rate)
+            placement = mix_matrix(reader.layout, reader.layout.coded)
+            yield from (
+                (placement @ block, reader.sample_rate) for block in reader.blocks(300) if block.any()
+            )
+    except (ValueError, OSError) as error:
+        log.warning("skipped %s: %s", file, error)
 
 
 class Corpus:
     def __init__(self, sources: list[Source], cache: Path) -> None:
         self.packs = [Pack(source, cache) for source in sources]
+        self.surround_packs = [pack for pack in self.packs if pack.surround_ends[-1]]
 
     def pack(self, rng: np.random.Generator, kind: str) -> Pack:
-        """A pack of that kind, drawn by weight. If there is none, any will do."""
+        """A pack of that kind, or with real 5.1, drawn by weight. If there is none, any will do."""
         packs = [pack for pack in self.packs if pack.source.kind in (kind, UNSORTED)] or self.packs
+        packs = self.surround_packs if kind == REAL_SURROUND else packs
         weights = np.array([pack.source.weight for pack in packs])
         return packs[rng.choice(len(packs), p=weights / weights.sum())]

@@ -4,7 +4,7 @@ import numpy as np
 
 from vcnac.layouts import MONO, STEREO, SURROUND, Layout, layout_of, mix_matrix
 from vcnac.train import signals
-from vcnac.train.corpus import Corpus
+from vcnac.train.corpus import REAL_SURROUND, Corpus
 from vcnac.train.signals import decibels, rms
 
 FRONT, CENTRE, LFE, REAR = slice(0, 2), 2, 3, slice(4, 6)
@@ -35,6 +35,8 @@ class Mixer:
         return pair
 
     def _surround(self) -> np.ndarray:
+        if self.corpus.surround_packs and self._chance(0.4):
+            return self._recording(REAL_SURROUND, SURROUND)
         mix = np.zeros((SURROUND.channels, self.samples), np.float32)
         if self._chance(0.7):
             mix = self._film()
@@ -86,7 +88,7 @@ class Mixer:
 
     def _rumble(self, source: np.ndarray) -> np.ndarray:
         rumble = signals.low_passed(source + signals.room_noise(self.rng, source.shape) * 0.1, LFE_HERTZ)
-        return rumble / rms(rumble)
+        return rumble / (rms(rumble) + 1e-9)
 
     def _recording(self, kind: str, layout: Layout) -> np.ndarray:
         """Real audio with an RMS near 1. Short recordings are joined to fill the clip."""
@@ -95,7 +97,7 @@ class Mixer:
         audio = np.zeros((layout.channels, self.samples), np.float32)
         filled = 0
         while filled < self.samples:
-            piece = pack.excerpt(self.rng, self.samples - filled, speed)
+            piece = pack.excerpt(self.rng, self.samples - filled, speed, surround=kind == REAL_SURROUND)
             audio[:, filled : filled + piece.shape[1]] = mix_matrix(layout_of(len(piece)), layout) @ piece
             filled += max(piece.shape[1], 1)
         if self._chance(0.3):

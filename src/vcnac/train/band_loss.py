@@ -56,7 +56,7 @@ class _BandPower(torch.autograd.Function):
         return audio, None, None, None
 
 
-class SpectralLoss(nn.Module):
+class BandLoss(nn.Module):
     def __init__(self, weights: LossWeights, precision: torch.dtype) -> None:
         super().__init__()
         self.weights = weights
@@ -68,6 +68,8 @@ class SpectralLoss(nn.Module):
         # A quiet channel counts for more than its power, but for less than a loud one.
         scale = (source.square().mean(-1)[..., None, None] + 1e-3).rsqrt()
         total = source.new_zeros(())
+        if not (weights.mel or weights.loudness or weights.waveform or weights.structure):
+            return total
         for mel, share in ((self.short, 1), (self.middle, 4), (self.long, 1)):
             wanted_power = mel(source)
             got, wanted = (mel(decoded) * scale + FLOOR).log(), (wanted_power * scale + FLOOR).log()

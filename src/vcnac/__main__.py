@@ -1,0 +1,5 @@
+"""`python -m vcnac`, which is also how `torchrun` starts training."""
+
+from vcnac.cli import main
+
+main()

@@ -1,0 +1,42 @@
+"""What the codec needs of a model, whichever streams it has."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from vcnac.model.config import ModelConfig
+from vcnac.model.past import Past
+
+
+class Model(nn.Module, ABC):
+    """Works on consecutive chunks of whole frames. A frame whose tokens are all 0 is silence."""
+
+    margin: int
+    """Samples that `encode` needs on each side of its frames."""
+    latency: int
+    """Samples by which `decode` runs late."""
+    max_codebooks: int
+    renders_layouts: bool
+    """Whether `decode` can make another number of channels than was encoded."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    @abstractmethod
+    def context_frames(self) -> int:
+        """How many earlier frames of tokens a frame of audio can depend on."""
+
+    @abstractmethod
+    def encode(self, audio: Tensor, codebooks: int, past: Past) -> Tensor:
+        """Audio [batch, channels, whole frames plus two margins] to tokens [batch, frames, codebooks]."""
+
+    @abstractmethod
+    def decode(self, tokens: Tensor, channels: int, past: Past) -> Tensor:
+        """Tokens [batch, frames, codebooks] to audio [batch, channels, whole frames], `latency` late."""

@@ -1,0 +1,60 @@
+"""DAC's convolutional encoder and decoder, with VCNAC's strides."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import weight_norm
+
+STRIDES = (2, 4, 5, 6, 8)
+DILATIONS = (1, 3, 9)
+REACH_FRAMES = 11
+"""Neither network sees further than this to either side."""
+
+
+class Snake(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.frequency = nn.Parameter(torch.ones(width, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(x, torch.sin(self.frequency * x).square(), 1 / (self.frequency + 1e-9))
+
+
+def _normed(layer: nn.Conv1d | nn.ConvTranspose1d) -> nn.Module:
+    assert layer.bias is not None
+    nn.init.zeros_(layer.bias)  # random offsets would drown the audio
+    return weight_norm(layer)
+
+
+def _conv(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Module:
+    return _normed(nn.Conv1d(inputs, outputs, kernel, padding=kernel // 2 * dilation, dilation=dilation))
+
+
+class ResidualUnit(nn.Sequential):
+    def __init__(self, width: int, dilation: int) -> None:
+        super().__init__(Snake(width), _conv(width, width, 7, dilation), Snake(width), _conv(width, width, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+def snake_encoder(channels: int, width: int, outputs: int) -> nn.Sequential:
+    """[batch, channels, samples] to [batch, outputs, frames]. `width` doubles at each stride."""
+    layers = [_conv(channels, width, 7)]
+    for stride in STRIDES:
+        down = nn.Conv1d(width, 2 * width, 2 * stride, stride, padding=-(-stride // 2))
+        layers += [*(ResidualUnit(width, dilation) for dilation in DILATIONS), Snake(width), _normed(down)]
+        width *= 2
+    return nn.Sequential(*layers, Snake(width), _conv(width, outputs, 3))
+
+
+def snake_decoder(inputs: int, width: int, channels: int) -> nn.Sequential:
+    """[batch, inputs, frames] to [batch, channels, samples]. `width` halves at each stride."""
+    layers = [_conv(inputs, width, 7)]
+    for stride in reversed(STRIDES):
+        # Without the output padding, the odd stride would lose a sample.
+        up = nn.ConvTranspose1d(
+            width, width // 2, 2 * stride, stride, -(-stride // 2), output_padding=stride % 2
+        )
+        layers += [Snake(width), _normed(up), *(ResidualUnit(width // 2, dilation) for dilation in DILATIONS)]
+        width //= 2
+    return nn.Sequential(*layers, Snake(width), _conv(width, channels, 7), nn.Tanh())

@@ -1,0 +1,66 @@
+"""The paper's model, from audio to tokens and back.
+
+    audio -> convolutions -> fuse -> RVQ -> tokens -> split into any layout -> convolutions -> audio
+
+The convolutions see both ways, so each chunk is run with enough of its neighbours to be exact.
+"""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from vcnac.model.base import Model
+from vcnac.model.config import ModelConfig
+from vcnac.model.past import Past
+from vcnac.model.skeleton import MAX_CHANNELS, Skeleton
+from vcnac.model.snake import REACH_FRAMES, snake_decoder, snake_encoder
+from vcnac.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES, token_bits
+
+INPUT_GAIN = 10
+"""Brings ordinary audio to about unit size."""
+
+
+class WaveformModel(Model):
+    margin = latency = REACH_FRAMES * FRAME_SAMPLES
+    max_codebooks = DEFAULT_CODEBOOKS
+    renders_layouts = True
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        self.stream_channels = MAX_CHANNELS if config.concatenate else 1
+        self.stream_encoder = snake_encoder(self.stream_channels, config.encoder_width, config.width)
+        self.skeleton = Skeleton(
+            config, [2**bits for bits in token_bits(self.max_codebooks)], self.renders_layouts
+        )
+        self.stream_decoder = snake_decoder(config.width, config.decoder_width, self.stream_channels)
+
+    @property
+    def context_frames(self) -> int:
+        return REACH_FRAMES + self.skeleton.context_frames
+
+    def encode(self, audio: Tensor, codebooks: int, past: Past) -> Tensor:
+        streams = self.analyse(audio)[:, :, REACH_FRAMES:-REACH_FRAMES]
+        tokens = self.skeleton.quantiser(self.skeleton.fuse(streams, past), codebooks)[0]
+        frames = audio[..., self.margin : -self.margin].unflatten(-1, (-1, FRAME_SAMPLES))
+        return tokens * frames.any(-1).any(1)[..., None]
+
+    def decode(self, tokens: Tensor, channels: int, past: Past) -> Tensor:
+        audible = tokens.any(-1).float()[:, None, :, None]
+        streams = self.split(self.skeleton.quantiser.decode(tokens), channels, past) * audible
+        audio = self.synthesise(past.prepend(streams, 2 * REACH_FRAMES, 2), channels)
+        frames = audio[..., self.latency : -self.latency].unflatten(-1, (-1, FRAME_SAMPLES))
+        return (frames * past.prepend(audible, REACH_FRAMES, 2)[:, :, :-REACH_FRAMES]).flatten(-2)
+
+    def analyse(self, audio: Tensor) -> Tensor:
+        """[batch, channels, samples] to streams. Only the channels present cost anything."""
+        grouped = F.pad(audio, (0, 0, 0, -audio.shape[1] % self.stream_channels))
+        features = self.stream_encoder(
+            INPUT_GAIN * grouped.reshape(-1, self.stream_channels, audio.shape[-1])
+        )
+        return features.float().mT.unflatten(0, (len(audio), -1))
+
+    def split(self, latent: Tensor, channels: int, past: Past) -> Tensor:
+        return self.skeleton.split(latent, -(-channels // self.stream_channels), past)
+
+    def synthesise(self, streams: Tensor, channels: int) -> Tensor:
+        audio = self.stream_decoder(streams.flatten(0, 1).mT).float()
+        return audio.reshape(len(streams), -1, audio.shape[-1])[:, :channels]

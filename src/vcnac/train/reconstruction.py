@@ -1,0 +1,35 @@
+"""One training pass through a model, and the losses that only its kind has."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from vcnac.model.past import Past
+from vcnac.model.waveform import WaveformModel
+from vcnac.rates import FRAME_SAMPLES
+from vcnac.train.batches import Batch
+from vcnac.train.config import LossWeights
+
+
+@dataclass
+class Reconstruction:
+    terms: dict[str, Tensor]
+    """The model's own losses, by the names of their weights."""
+    decoded: Tensor | None = None
+    """Aligned with the batch's audio, and perhaps a little shorter. None while only the guide trains."""
+    rendered: Tensor | None = None
+    """The last clips of the batch in its other layout, if the model itself renders layouts."""
+
+
+def reconstruct_waveform(model: WaveformModel, batch: Batch, weights: LossWeights) -> Reconstruction:
+    audio = batch.audio[..., : batch.audio.shape[-1] // FRAME_SAMPLES * FRAME_SAMPLES]
+    latent = model.skeleton.fuse(model.analyse(audio), Past())
+    _, latent, (commitment, codebook) = model.skeleton.quantiser(latent, batch.codebooks)
+
+    def decoded(latent: Tensor, channels: int) -> Tensor:
+        return model.synthesise(model.split(latent, channels, Past()), channels)
+
+    rendered = decoded(latent[-batch.few :], batch.other_layout.channels) if weights.downmix else None
+    return Reconstruction(
+        {"commitment": commitment, "codebook": codebook}, decoded(latent, audio.shape[1]), rendered
+    )

@@ -1,0 +1,48 @@
+"""A whole training run, as the command starts it."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from vcnac.train.corpus import Corpus
+from vcnac.train.monitor import Monitor
+from vcnac.train.plan import starting_point
+from vcnac.train.presets import preset_named
+from vcnac.train.sources import find_sources
+from vcnac.train.team import joined_team
+from vcnac.train.trainer import Trainer
+
+
+@contextmanager
+def open_run(
+    run: Path,
+    data: Path,
+    *,
+    preset: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    start: Path | None = None,
+    validation: Path | None = None,
+    cache: Path | None = None,
+    device: str | None = None,
+) -> Iterator[Trainer]:
+    """A trainer for the folder `run`. Every mistake in the arguments shows before any audio is decoded."""
+    with joined_team(device) as team:
+        if not team.leads:
+            logging.getLogger("vcnac").setLevel(logging.ERROR)
+        sources, held_out = find_sources(data), find_sources(validation) if validation else None
+        point = starting_point(run, preset_named(preset) if preset else None, settings or {}, start)
+        cache = cache or run / "audio"
+        with team.leader_first():
+            corpus, monitor = Corpus(sources, cache), None
+            if team.leads:
+                monitor = Monitor(
+                    Corpus(held_out, cache) if held_out else corpus, run, point.step, team.device
+                )
+        torch.set_flush_denormal(True)  # tiny gradients are otherwise many times slower on a CPU
+        try:
+            yield Trainer(point, corpus, run, team, monitor)
+        finally:
+            torch.set_flush_denormal(False)

@@ -1,0 +1,93 @@
+"""A training pass through the spectral model, and the losses of its guide and detail stages."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vcnac.model.bands import log_power
+from vcnac.model.belief import CODED_BINS, Belief
+from vcnac.model.envelope import QUIET
+from vcnac.model.panning import measure_panning, turn
+from vcnac.model.past import Past
+from vcnac.model.spectral import Encoding, Round, SpectralModel
+from vcnac.model.transforms import power_of
+from vcnac.train.batches import Batch
+from vcnac.train.reconstruction import Reconstruction
+
+UNUSED_SPEAKER = 1e-5
+"""A speaker this far below the frame's level counts as unused."""
+
+
+def reconstruct_spectral(model: SpectralModel, batch: Batch) -> Reconstruction:
+    past, codebooks = Past(), batch.codebooks
+    if batch.guide_only:
+        codebooks = min(codebooks, model.config.guide_tokens + model.config.envelope_tokens)
+    encoding = model.analyse(F.pad(batch.audio, (model.margin, 0)), codebooks, past)
+    rounds = encoding.rounds or [model.plan(encoding.belief, sum(model.config.plans[0]))]
+    terms = {
+        "commitment": encoding.misfits[0],
+        "codebook": encoding.misfits[1],
+        "envelope": _envelope_error(model, encoding),
+        "doubt": _gaussian_misfit(encoding.envelope_error, model.envelope.log_variance(encoding.forecast)),
+        "ripple": (encoding.forecast.ripple - encoding.ripple).abs().mean(),
+        "code_length": _code_length(rounds, encoding.target[..., :CODED_BINS].detach()),
+    }
+    if batch.audio.shape[1] > 1:
+        terms["panning"] = _panning_error(model, encoding)
+    if batch.guide_only:
+        return Reconstruction(terms)
+    belief = _open_to_allocation(model.finisher(encoding.belief, encoding.level, past), encoding)
+    decoded, unused = model.synthesise(belief, encoding.corrected, encoding.level, past)
+    return Reconstruction(terms | {"unused": _unused_error(unused, encoding)}, decoded[..., model.latency :])
+
+
+def _envelope_error(model: SpectralModel, encoding: Encoding) -> Tensor:
+    """Teaches the guide the bands that get no detail bits, where the code length is blind."""
+    bands = model.stream_decoder.bands
+    wanted = log_power(bands.mean(power_of(encoding.target.detach()) / 2) + QUIET)
+    got = log_power(bands.mean(encoding.forecast.log_variance.exp()) + QUIET)
+    return (got - wanted).abs().mean()
+
+
+def _panning_error(model: SpectralModel, encoding: Encoding) -> Tensor:
+    mid_side = turn(encoding.spectrum)
+    angle, directness, power = measure_panning(
+        mid_side, power_of(mid_side) / 2, model.stream_decoder.pan_bands
+    )
+    weight = power**0.3
+    return ((encoding.forecast.band_angle - angle).abs() * directness * weight).sum() / (2 * weight.sum())
+
+
+def _open_to_allocation(belief: Belief, encoding: Encoding) -> Belief:
+    """Changes no value, but gives the allocation a gradient: more nats move the mean towards the truth."""
+    error = (encoding.target.real[..., :CODED_BINS] - belief.mean).detach()
+    return replace(belief, mean=torch.addcmul(belief.mean, belief.spent - belief.spent.detach(), error))
+
+
+def _code_length(rounds: list[Round], target: Tensor) -> Tensor:
+    """Nats a frame to code each round's error at its water level, given the variances believed."""
+    lengths = []
+    for index, round_ in enumerate(rounds):
+        # Before any detail the quadrature part is as good a sample of the error, and halves the noise.
+        error = (target.real - round_.before.mean).square() if index else power_of(target) / 2
+        noise = round_.log_distortion.clamp(min=-20).exp() / 2
+        believed = round_.before.log_variance.exp() + noise
+        ratio = (error + noise) / believed
+        # An outlier costs only its logarithm.
+        misfit = ratio.clamp(max=10) + 10 * (ratio / 10).clamp(min=1).log()
+        lengths.append(((believed / noise).log() + misfit - 1).sum((1, 3, 4)) / 2)
+    # The logarithm keeps a few hopeless frames from steering the whole batch.
+    return (300 * torch.log1p(torch.stack(lengths).relu() / 300)).mean() * 2
+
+
+def _gaussian_misfit(error: Tensor, log_variance: Tensor) -> Tensor:
+    return (log_variance + (error.square() + 0.02) * (-log_variance).exp()).mean()
+
+
+def _unused_error(log_odds: Tensor, encoding: Encoding) -> Tensor:
+    power = power_of(encoding.spectrum).mean((-1, -2)) / 2
+    # The shaper's cells straddle this frame and the one before it.
+    unused = F.max_pool1d(F.pad(power, (1, 0)), 2, 1) < UNUSED_SPEAKER
+    return F.binary_cross_entropy_with_logits(log_odds, unused.float())

@@ -1,0 +1,66 @@
+"""The processes that train together under `torchrun`. Without it, a team of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch
+import torch.distributed as distributed
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from vcnac.devices import usable_device
+
+PATIENCE = timedelta(hours=12)
+"""The others wait while the leader decodes the corpus."""
+
+
+@dataclass(frozen=True)
+class Team:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader writes to the run's folder."""
+        return self.rank == 0
+
+    def synchronised(self, module: nn.Module) -> nn.Module:
+        """`module`, with its gradients averaged over the team."""
+        if self.size == 1:
+            return module
+        # Short prefixes leave later codebooks and rounds unused.
+        return DistributedDataParallel(module, find_unused_parameters=True, broadcast_buffers=False)
+
+    def mean(self, x: Tensor) -> Tensor:
+        total = x.detach().clone()
+        if self.size > 1:
+            distributed.all_reduce(total)
+        return total / self.size
+
+    @contextmanager
+    def leader_first(self) -> Iterator[None]:
+        if not self.leads:
+            distributed.barrier()
+        yield
+        if self.leads and self.size > 1:
+            distributed.barrier()
+
+
+@contextmanager
+def joined_team(device_name: str | None) -> Iterator[Team]:
+    device = usable_device(device_name)
+    if not distributed.is_available() or not distributed.is_torchelastic_launched():
+        yield Team(device)
+        return
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+    try:
+        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()
