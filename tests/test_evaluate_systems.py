@@ -60,6 +60,12 @@ def test_opus_returns_every_channel_in_place_and_on_time(layout, source_in):
     assert min(map(si_sdr, source.clip.audio, decoded)) > 12
 
 
+@pytest.mark.parametrize("rate", [8_000, 11_025, 16_000, 22_050, 96_000])
+def test_opus_is_on_time_at_any_sample_rate(rate, source_in):
+    source = source_in("mono", 0.5, rate)
+    assert si_sdr(source.clip.audio, coded_by("opus:96", source).clip.audio) > 12
+
+
 def test_opus_keeps_surround_apart_at_a_low_rate(source_in):
     source = source_in("5.1", 2)
     source.clip.audio[:4] = 0

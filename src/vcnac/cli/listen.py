@@ -16,7 +16,7 @@ def listen(
     ],
     inputs: Annotated[
         Path | None,
-        Argument(metavar="[DIR]", help="Audio to build the test from; without it, TEST is reopened."),
+        Argument(metavar="DIR", help="Audio to build the test from; without it, TEST is reopened."),
     ] = None,
     against: Against = None,
     bitrate: Bitrate = None,

@@ -1,6 +1,5 @@
 """The pictures: quality against bitrate, spectrograms, and listeners' ratings."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import matplotlib.image
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import LogLocator, NullLocator
 
 from vcnac.atomic import atomic_write
@@ -17,6 +17,7 @@ from vcnac.evaluate.distances import stft
 from vcnac.evaluate.metrics import METRICS
 from vcnac.evaluate.statistics import Mean
 from vcnac.evaluate.summary import Table
+from vcnac.evaluate.systems import Choice
 from vcnac.evaluate.text import printable
 
 COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")  # Colour-blind safe.
@@ -39,27 +40,33 @@ _STYLE: Any = {
 @matplotlib.rc_context(_STYLE)
 def plot_rates(panels: list[tuple[str, Table, str]], path: Path, columns: int = 4) -> None:
     """One panel for each (title, table, metric), with a line through each codec's bitrates."""
-    figure, all_axes = _grid(len(panels), columns, 2.9, 2.5)
+    figure, all_axes = _grid(len(panels), columns, 3.1, 2.5)
     families = list(dict.fromkeys(system.family for _, table, _ in panels for system in table.means))
     legend = {}
     for axes, (title, table, metric) in zip(all_axes, panels, strict=True):
-        curves = defaultdict(list)
-        for system, means in table.means.items():
-            if "bitrate" in means and metric in means:
-                mean = means[metric]
-                curves[system.family].append((means["bitrate"].value, mean.value, mean.margin or 0))
-        for family, points in curves.items():
+        curves = {family: points for family in families if (points := _curve(table, family, metric)).size}
+        for family, (rates, values, _) in curves.items():
             index = families.index(family)
             style = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
-            rates, values, margins = np.array(sorted(points)).T
-            (legend[printable(family)],) = axes.plot(rates, values, markersize=4.5, zorder=9 - index, **style)
-            axes.vlines(rates, values - margins, values + margins, style["color"], linewidth=1, alpha=0.5)
-        axes.set(title=title, xlabel="kbit/s", xscale="log")
-        axes.set_xlim(axes.get_xlim()[0] / 1.2, axes.get_xlim()[1] * 1.2)
+            (legend[family],) = axes.plot(rates, values, markersize=4.5, zorder=3 + 1 / (index + 1), **style)
+        axes.set(title=title, xlabel="kbit/s", xscale="log", ymargin=0.25)
+        # Fixed before the intervals are drawn, since those of a few files would dwarf the means.
+        axes.set(xlim=np.multiply(axes.get_xlim(), [1 / 1.2, 1.2]), ylim=axes.get_ylim())
+        for family, (rates, values, margins) in curves.items():
+            axes.vlines(rates, values - margins, values + margins, legend[family].get_color(), alpha=0.35)
         axes.xaxis.set(major_locator=LogLocator(2), minor_locator=NullLocator(), major_formatter="{x:g}")
         axes.grid()
-    figure.legend(legend.values(), legend, loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(
+        legend.values(), [*map(printable, legend)], loc="outside upper center", ncols=4, frameon=False
+    )
     _save(figure, path)
+
+
+def _curve(table: Table, family: Choice, metric: str) -> np.ndarray:
+    """Rows of bitrates, means and margins."""
+    rows = [row for system, row in table.means.items() if system.family == family]
+    points = [(row["bitrate"], row[metric]) for row in rows if "bitrate" in row and metric in row]
+    return np.array(sorted((rate.value, mean.value, mean.margin or 0) for rate, mean in points)).T
 
 
 def quality_panels(table: Table) -> list[tuple[str, Table, str]]:
@@ -102,7 +109,7 @@ def _levels(audio: np.ndarray) -> np.ndarray:
 def _grid(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
     columns = min(count, columns)
     rows = -(-count // columns)
-    figure = Figure((width * columns, height * rows + 0.3), layout="constrained")
+    figure = Figure((width * columns, height * rows + 0.3), layout=ConstrainedLayoutEngine(hspace=0.08))
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 

@@ -21,7 +21,8 @@ class Mean:
         return cls(float(np.mean(values)), margin, count)
 
     def text(self, digits: int) -> str:
-        return f"{self.value:.{digits}f}" + ("" if self.margin is None else f" ±{self.margin:.{digits}f}")
+        margin = f" ±{self.margin:.{digits}f}" if round(self.margin or 0, digits) else ""
+        return f"{self.value:.{digits}f}{margin}"
 
 
 @dataclass(frozen=True)

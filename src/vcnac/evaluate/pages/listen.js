@@ -10,7 +10,7 @@ let saving = Promise.resolve();
 
 async function request(path, options) {
   const response = await fetch(`${path}?${new URLSearchParams({ listener })}`, options).catch(() => {
-    throw new Error("The server cannot be reached. Your next change saves this whole trial again.");
+    throw new Error("The server cannot be reached. Try again once it is back.");
   });
   if (!response.ok) throw new Error((await response.json()).error);
   return response;

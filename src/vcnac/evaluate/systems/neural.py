@@ -26,12 +26,11 @@ class Neural(System):
     def __init__(self, bitrate: float | None, weights: str | None, device: str | None) -> None:
         self._device = usable_device(device)
         self.load(weights or self.published, bitrate)
-        digest = hashlib.sha256()
+        settings = (self.sample_rate, self.codebook_sizes, getattr(self.model, "config", None))
+        digest = hashlib.sha256(repr(settings).encode())
         for tensor in self.model.state_dict().values():
             digest.update(tensor.contiguous().numpy())
-        self._identity = (
-            f"{type(self).__name__} {digest.hexdigest()} {self.sample_rate} {self.codebook_sizes}"
-        )
+        self._identity = f"{type(self).__name__} {digest.hexdigest()}"
         self.model.to(self._device).eval()
 
     @abstractmethod

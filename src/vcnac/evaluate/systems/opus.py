@@ -1,6 +1,6 @@
-"""libopus, in both directions. Unlike `opusenc`, it keeps every channel however low the rate."""
+"""libopus, in both directions. Unlike `opusenc`, it does not mix 5.1 down at low rates."""
 
-from typing import cast
+from typing import Literal, cast
 
 import av
 import numpy as np
@@ -9,6 +9,7 @@ from vcnac.evaluate.systems.system import Coded, Source, System
 from vcnac.layouts import mix_matrix
 from vcnac.rates import SAMPLE_RATE
 
+_INPUT_RATES = (8_000, 12_000, 16_000, 24_000)
 _OWN_LAYOUTS = ("3.0", "quad", "5.0")  # Any other beyond stereo rides in 5.1.
 
 
@@ -25,9 +26,11 @@ class Opus(System):
     def code(self, source: Source) -> Coded:
         clip = source.clip
         carrier = clip.layout if clip.layout.name in _OWN_LAYOUTS else clip.layout.coded
-        audio = mix_matrix(clip.layout, carrier) @ clip.at(SAMPLE_RATE)
+        # Given 16 kHz speech at 48 kHz, libopus would spend bits on the empty band.
+        rate = next((rate for rate in _INPUT_RATES if rate >= clip.sample_rate), SAMPLE_RATE)
+        audio = mix_matrix(clip.layout, carrier) @ clip.at(rate)
         frame = av.AudioFrame.from_ndarray(audio.T.reshape(1, -1), "flt", carrier.name)
-        frame.sample_rate = SAMPLE_RATE
+        frame.sample_rate = rate
 
         encoder, decoder = _libopus("w", frame), _libopus("r", frame)
         encoder.bit_rate = self._bit_rate
@@ -39,11 +42,11 @@ class Opus(System):
 
         decoded = np.concatenate([frame.to_ndarray().reshape(-1, carrier.channels) for frame in frames]).T
         bits = 8 * sum(packet.size for packet in packets)
-        return Coded(clip.with_audio(mix_matrix(carrier, clip.layout) @ decoded, SAMPLE_RATE), bits)
+        return Coded(clip.with_audio(mix_matrix(carrier, clip.layout) @ decoded, frames[0].sample_rate), bits)
 
 
-def _libopus(mode: str, like: av.AudioFrame) -> av.AudioCodecContext:
-    context = cast(av.AudioCodecContext, av.CodecContext.create("libopus", "w" if mode == "w" else "r"))
+def _libopus(mode: Literal["r", "w"], like: av.AudioFrame) -> av.AudioCodecContext:
+    context = cast(av.AudioCodecContext, av.CodecContext.create("libopus", mode))
     context.sample_rate, context.layout, context.format = like.sample_rate, like.layout, like.format
     context.options = {"request_sample_fmt": "flt"}
     return context
