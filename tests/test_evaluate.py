@@ -47,7 +47,7 @@ def test_scores_each_part_and_says_what_is_missing(run):
     write_noise("in/film/a.wav", SURROUND, gains=[1, 1, 1, 0, 1, 1])
     write_noise("in/film/b.wav", SURROUND, seed=1)
     out, _ = run("--against", "opus:64")
-    assert "film: 2 5.1 files, LFE" in out
+    assert "film: 2 files in 5.1, LFE" in out
     assert "(n=1)" in out
     assert "the reference is silent" in out
     (silent,) = rows("scores.csv", file="film/a.wav", system="opus:64", part="LFE", metric="si_sdr")
@@ -111,7 +111,7 @@ def test_speech_patterns_pooling_and_excerpts(run):
     write_noise("in/talk/a.wav")
     write_noise("in/rain/b.wav", seed=1)
     out, _ = run("--speech", "talk/*", "--pool", "--seconds", "0.52")
-    assert out.startswith("2 mono files\n")
+    assert out.startswith("2 files in mono\n")
     assert [row["file"] for row in rows("scores.csv", metric="stoi")] == ["talk/a.wav"]
     assert rows("codebooks.csv")[0]["tokens"] == "26"
 

@@ -54,7 +54,7 @@ class Group:
 
     @property
     def title(self) -> str:
-        count = f"{len(self.files)} {self.layout} file{'s' * (len(self.files) > 1)}"
+        count = f"{len(self.files)} file{'s' * (len(self.files) > 1)} in {self.layout}"
         return f"{printable(self.folder)}: {count}" if self.folder else count
 
 
