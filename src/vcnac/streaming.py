@@ -13,7 +13,7 @@ from vcnac.model.base import Model
 from vcnac.model.past import Past
 from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE
 
-CHUNK_STREAM_FRAMES = 384
+CHUNK_STREAM_FRAMES = 400
 """Frames times channels that the model takes at once: enough to be fast, little enough to stay in cache."""
 MAX_PEAK = 16.0
 """24 dB over full scale. The level token reaches no higher."""
@@ -37,7 +37,7 @@ class StreamEncoder:
         if len(samples) != self._layout.channels:
             raise ValueError(f"{self._layout.name} has {self._layout.channels} channels, not {len(samples)}")
         self._samples += samples.shape[1]
-        step = self._sample_rate * 10  # so that a long clip is never held at 48 kHz as a whole
+        step = self._sample_rate * 16  # so that a long clip is never held at 48 kHz as a whole
         pieces = np.split(samples, range(step, samples.shape[1], step), 1)
         return torch.cat([self._encode(self._resampler.push(piece)) for piece in pieces], 1)
 
@@ -156,5 +156,6 @@ def _rendered(audio: Tensor, source: Layout, target: Layout) -> Tensor:
 
 
 def _chunk_sizes(frames: int, layout: Layout) -> list[int]:
-    most = CHUNK_STREAM_FRAMES // layout.channels
-    return [min(most, frames - start) for start in range(0, frames, most)]
+    """Equal chunks, since a short last one would cost almost as much as a full one."""
+    chunks = -(-frames * layout.channels // CHUNK_STREAM_FRAMES)
+    return [(frames + index) // chunks for index in range(chunks)]

@@ -10,7 +10,7 @@ from vcnac.atomic import atomic_write
 from vcnac.layouts import Layout
 
 # Long steps are faster; short ones keep a live pipe moving.
-FILE_STEP_SECONDS = 4
+FILE_STEP_SECONDS = 8
 PIPE_STEP_SECONDS = 0.4
 
 # Called with the seconds of audio done, and the total if it is known.

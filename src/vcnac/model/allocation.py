@@ -6,8 +6,7 @@ from torch import Tensor, nn
 
 from vcnac.model.bands import Bands, log_power
 from vcnac.model.belief import CODED_BINS, Belief
-from vcnac.model.layers import Head, normalised
-from vcnac.model.transforms import BIN_HERTZ, SUBFRAMES
+from vcnac.model.transforms import BIN_HERTZ
 
 MASKING_BANDS = 26
 MASKING = 0.35
@@ -19,24 +18,24 @@ _FRAME = (1, 3, 4)
 
 
 class Audibility(nn.Module):
-    """How much an error in each coefficient matters, as a log weight: a masking rule plus a learned part."""
+    """How much an error in each coefficient matters, as a log weight.
+
+    A fixed rule: weights learned from the losses crowded the bits into the bass, and scored no better.
+    """
 
     tilt: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
         top_hz = BIN_HERTZ * CODED_BINS
         self.bands = Bands(CODED_BINS, MASKING_BANDS, top_hz)
-        self.head = Head(width, SUBFRAMES * MASKING_BANDS)
         density = -torch.log1p(self.bands.mean(torch.linspace(0, top_hz, CODED_BINS)) / 700)
         self.register_buffer("tilt", LOW_FREQUENCY_TILT * density, persistent=False)
 
     def forward(self, belief: Belief) -> Tensor:
-        with torch.no_grad():
-            loudness = self.bands.mean(torch.addcmul(belief.log_variance.exp(), belief.mean, belief.mean))
-            loudness = (loudness + loudness.mean(1, keepdim=True)) / 2  # channels partly mask each other
-        learned = self.head(normalised(belief.state)).unflatten(-1, (SUBFRAMES, -1))
-        return self.bands.spread(self.tilt - MASKING * log_power(loudness) + 0.3 * learned)
+        loudness = self.bands.mean(torch.addcmul(belief.log_variance.exp(), belief.mean, belief.mean))
+        loudness = (loudness + loudness.mean(1, keepdim=True)) / 2  # channels partly mask each other
+        return self.bands.spread(self.tilt - MASKING * log_power(loudness))
 
 
 def water_fill(importance: Tensor, nats: float) -> tuple[Tensor, Tensor]:
@@ -45,10 +44,10 @@ def water_fill(importance: Tensor, nats: float) -> tuple[Tensor, Tensor]:
     Returns rates that sum to `nats` in each frame, and the water level. Both are smooth in `importance`,
     so machines that round differently still agree on them.
     """
-    water = _rough_level(importance.detach(), 2 * nats)
-    # One Newton step removes the roughness, and carries the level's gradient.
+    water = _rough_level(importance, 2 * nats)
+    # One Newton step removes the roughness.
     height = (importance - water).relu()
-    area = height.detach().clamp(max=SOFTNESS).sum(_FRAME, keepdim=True) / SOFTNESS
+    area = height.clamp(max=SOFTNESS).sum(_FRAME, keepdim=True) / SOFTNESS
     water = water + (height.sum(_FRAME, keepdim=True) - 2 * nats) / (area + 1e-3)
     height = F.softplus((importance - water).clamp(min=-20 * SOFTNESS), beta=1 / SOFTNESS)
     return height * (nats / height.sum(_FRAME, keepdim=True)), water

@@ -13,25 +13,32 @@ REACH_FRAMES = 11
 class Snake(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.frequency = nn.Parameter(torch.ones(width, 1))
+        self.frequency = nn.Parameter(torch.full((width, 1), 0.1))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addcmul(x, torch.sin(self.frequency * x).square(), 1 / (self.frequency + 1e-9))
 
 
-def _normed(layer: nn.Conv1d | nn.ConvTranspose1d) -> nn.Module:
+def _normed(layer: nn.Conv1d | nn.ConvTranspose1d, gain: float = 1) -> nn.Module:
+    """Starts with `gain` and no offset. PyTorch's defaults would bury the audio within a few layers."""
     assert layer.bias is not None
-    nn.init.zeros_(layer.bias)  # random offsets would drown the audio
+    taps = layer.kernel_size[0] // layer.stride[0] if layer.transposed else layer.kernel_size[0]
+    nn.init.normal_(layer.weight, std=gain / (layer.in_channels * taps) ** 0.5)
+    nn.init.zeros_(layer.bias)
     return weight_norm(layer)
 
 
-def _conv(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Module:
-    return _normed(nn.Conv1d(inputs, outputs, kernel, padding=kernel // 2 * dilation, dilation=dilation))
+def _conv(inputs: int, outputs: int, kernel: int, dilation: int = 1, gain: float = 1) -> nn.Module:
+    return _normed(
+        nn.Conv1d(inputs, outputs, kernel, padding=kernel // 2 * dilation, dilation=dilation), gain
+    )
 
 
 class ResidualUnit(nn.Sequential):
     def __init__(self, width: int, dilation: int) -> None:
-        super().__init__(Snake(width), _conv(width, width, 7, dilation), Snake(width), _conv(width, width, 1))
+        super().__init__(
+            Snake(width), _conv(width, width, 7, dilation), Snake(width), _conv(width, width, 1, gain=0.03)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
@@ -57,4 +64,4 @@ def snake_decoder(inputs: int, width: int, channels: int) -> nn.Sequential:
         )
         layers += [Snake(width), _normed(up), *(ResidualUnit(width // 2, dilation) for dilation in DILATIONS)]
         width //= 2
-    return nn.Sequential(*layers, Snake(width), _conv(width, channels, 7), nn.Tanh())
+    return nn.Sequential(*layers, Snake(width), _conv(width, channels, 7, gain=0.05), nn.Tanh())

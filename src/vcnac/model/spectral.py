@@ -83,7 +83,7 @@ class SpectralModel(Model):
         self.skeleton = skeleton(config, [SHAPES] + [2**TOKEN_BITS] * (config.guide_tokens - 1))
         self.stream_decoder = StreamDecoder(config)
         self.envelope = Envelope(config.width)
-        self.audibility = Audibility(config.width)
+        self.audibility = Audibility()
         self.codebooks = DetailCodebooks(MAX_CODEBOOKS - config.guide_tokens)
         self.refiners = nn.ModuleList(Refiner(config) for _ in config.plans[0][1:])
         self.finisher = Refiner(config)
@@ -156,11 +156,12 @@ class SpectralModel(Model):
             self.mdct.inverse(speakers, level.audible, past), belief.state, forecast.ripple, level, past
         )
 
+    @torch.no_grad()
     def plan(self, belief: Belief, stages: int) -> Round:
         """Shares out the bits of this many stages."""
         log_weight = self.audibility(belief)
-        rate, water = self._share_out(belief.log_variance.detach() + log_weight, stages)
-        return Round(belief, rate, (water - log_weight).detach())
+        rate, water = self._share_out(belief.log_variance + log_weight, stages)
+        return Round(belief, rate, water - log_weight)
 
     def _forecast(self, latent: Tensor, channels: int, level: Level, past: Past) -> Forecast:
         return self.stream_decoder(self.skeleton.split(latent, channels, past), level, past)
@@ -191,7 +192,7 @@ class SpectralModel(Model):
             belief = replace(
                 belief,
                 mean=belief.mean + link.carry(error, belief.log_variance, rate, stages),
-                log_variance=belief.log_variance - 2 * spent.detach(),
+                log_variance=belief.log_variance - 2 * spent,
                 spent=belief.spent + spent,
             )
         return belief, rounds

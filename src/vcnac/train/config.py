@@ -21,7 +21,7 @@ class LossWeights:
     mid_side: float = 0.25
     downmix: float = 0.25
 
-    noise: float = 0.5
+    noise: float = 0.8
     adversarial: float = 0.0
     feature_matching: float = 0.0
     commitment: float = 0.05
@@ -52,7 +52,7 @@ class TrainConfig:
 
     frames: int = 20
     """Length of a clip."""
-    layout_shares: tuple[float, ...] = (0.5, 0.32, 0.18)
+    layout_shares: tuple[float, ...] = (0.46, 0.29, 0.25)
     """How often a batch is mono, stereo and 5.1."""
     batch_clips: tuple[int, ...] = (24, 12, 5)
     """Clips in a batch of each, in each process."""

@@ -50,7 +50,7 @@ class Mixer:
         # Without these the model loses any sound that is alone in an unusual speaker.
         for speaker in self.rng.choice(SURROUND.channels, 1 + self._chance(0.2), replace=False):
             source = self._lone_source()
-            mix[speaker] += self._rumble(source) if speaker == LFE and self._chance(0.6) else source
+            mix[speaker] += self._rumble(source) if speaker == LFE and self._chance(0.5) else source
         return mix
 
     def _film(self) -> np.ndarray:
@@ -59,7 +59,7 @@ class Mixer:
         mix[CENTRE] = front.mean(0) * self._gain(-30, 0)
         if self._chance(0.6):
             mix[CENTRE] += self._recording("speech", MONO)[0]
-        if self._chance(0.6):
+        if self._chance(0.5):
             mix[LFE] = signals.low_passed(mix.sum(0), LFE_HERTZ) * self._gain(-25, 0)
         ambience = self._bed()
         bleed = np.roll(front, self.rng.integers(1500), -1) * self._gain(-12, 12)

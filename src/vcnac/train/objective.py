@@ -78,5 +78,5 @@ class Objective(nn.Module):
 
 
 def _log_noise(decoded: Tensor, source: Tensor) -> Tensor:
-    """The log share of the decoded power that is not the source. Bands alone starve the treble of bits."""
-    return (1.01 - F.cosine_similarity(decoded.flatten(1), source.flatten(1)).square()).log().mean()
+    """The log error between the two at equal power, much like SI-SDR. Bands alone starve the treble."""
+    return (1.005 - F.cosine_similarity(decoded.flatten(1), source.flatten(1))).log().mean()

@@ -1,13 +1,11 @@
 """A training pass through the spectral model, and the losses of its guide and detail stages."""
 
-from dataclasses import replace
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from vcnac.model.bands import log_power
-from vcnac.model.belief import CODED_BINS, Belief
+from vcnac.model.belief import CODED_BINS
 from vcnac.model.envelope import QUIET
 from vcnac.model.panning import measure_panning, turn
 from vcnac.model.past import Past
@@ -38,7 +36,7 @@ def reconstruct_spectral(model: SpectralModel, batch: Batch) -> Reconstruction:
         terms["panning"] = _panning_error(model, encoding)
     if batch.guide_only:
         return Reconstruction(terms)
-    belief = _open_to_allocation(model.finisher(encoding.belief, encoding.level, past), encoding)
+    belief = model.finisher(encoding.belief, encoding.level, past)
     decoded, unused = model.synthesise(belief, encoding.corrected, encoding.level, past)
     return Reconstruction(terms | {"unused": _unused_error(unused, encoding)}, decoded[..., model.latency :])
 
@@ -58,12 +56,6 @@ def _panning_error(model: SpectralModel, encoding: Encoding) -> Tensor:
     )
     weight = power**0.3
     return ((encoding.forecast.band_angle - angle).abs() * directness * weight).sum() / (2 * weight.sum())
-
-
-def _open_to_allocation(belief: Belief, encoding: Encoding) -> Belief:
-    """Changes no value, but gives the allocation a gradient: more nats move the mean towards the truth."""
-    error = (encoding.target.real[..., :CODED_BINS] - belief.mean).detach()
-    return replace(belief, mean=torch.addcmul(belief.mean, belief.spent - belief.spent.detach(), error))
 
 
 def _code_length(rounds: list[Round], target: Tensor) -> Tensor:

@@ -1,0 +1,50 @@
+"""Checks that a preset can learn at all: trains on three one-second clips, then codes them.
+
+python benchmarks/overfit.py [PRESET] [STEPS]
+"""
+
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import vcnac
+from vcnac.audio import read_audio
+from vcnac.evaluate.distances import si_sdr
+from vcnac.model.transforms import MDCT
+from vcnac.model.weights import build_model
+from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE
+from vcnac.train.batches import Batch
+from vcnac.train.objective import Objective
+from vcnac.train.optimiser import Optimiser
+from vcnac.train.presets import preset_named
+
+
+def main(preset: str = "paper-small", steps: str = "1500") -> None:
+    config = replace(preset_named(preset), steps=int(steps))
+    speech = read_audio(Path(__file__).parents[1] / "examples/speech.flac")[0][0]
+    clips = speech[SAMPLE_RATE : 4 * SAMPLE_RATE].reshape(3, 1, -1)
+    torch.manual_seed(0)
+    torch.set_flush_denormal(True)
+    model = build_model(config.model)
+    objective = Objective(model, replace(config.loss, downmix=0), config.mixed_precision)
+    optimiser, codec = Optimiser(model, config), vcnac.Codec(model, "")
+    rng, length = np.random.default_rng(0), config.frames * FRAME_SAMPLES + MDCT.MARGIN
+    for step in range(1, config.steps + 1):
+        start = rng.integers((SAMPLE_RATE - length) // FRAME_SAMPLES + 1) * FRAME_SAMPLES
+        loss = sum(objective(Batch(torch.from_numpy(clips[..., start : start + length]))).terms.values())
+        loss.backward()
+        optimiser.update(step - 1, loss)
+        if step % 50 == 0:
+            decoded = codec.decode(codec.encode(list(clips), SAMPLE_RATE))
+            scores = " ".join(f"{si_sdr(x, y.numpy()):.1f}" for x, y in zip(clips, decoded, strict=True))
+            print(
+                f"step {step}, {time.process_time():.0f} s: loss {loss:.2f}, SI-SDR {scores} dB", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
