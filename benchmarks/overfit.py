@@ -13,10 +13,10 @@ import torch
 
 import vcnac
 from vcnac.audio import read_audio
-from vcnac.evaluate.distances import si_sdr
 from vcnac.model.transforms import MDCT
 from vcnac.model.weights import build_model
 from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE
+from vcnac.si_sdr import si_sdr
 from vcnac.train.batches import Batch
 from vcnac.train.objective import Objective
 from vcnac.train.optimiser import Optimiser

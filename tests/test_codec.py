@@ -80,6 +80,22 @@ def test_a_list_is_coded_as_its_clips_are_alone(codec):
         assert torch.allclose(decoded, codec.decode(alone), atol=1e-4)
 
 
+def test_a_tuple_is_a_batch_too(tiny):
+    batch = tiny.encode((speech(0.1)[0], speech(0.1)[0]), RATE)
+    assert [decoded.shape for decoded in tiny.decode(tuple(batch))] == [(1, 4800)] * 2
+
+
+def test_numpy_integers_do_not_overflow(tiny):
+    assert vcnac.Codes(np.zeros((1, 90_000), int), "mono", np.int32(RATE)).samples == 3600 * RATE
+    assert tiny.decode(tiny.encode(speech(0.1), np.uint32(RATE))).shape == (1, 4800)
+
+
+def test_loading_leaves_the_random_state_alone(tiny_model):
+    state = torch.get_rng_state()
+    vcnac.load(tiny_model)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
 def test_other_layouts_follow_bs775(codec):
     codes = codec.encode(film(0.5), RATE)
     left, right, centre, _, left_rear, right_rear = codec.decode(codes)
@@ -118,6 +134,7 @@ def test_quad_rides_in_surround(codec):
         (np.zeros(100), {"codebooks": 81}, "1 to 80"),
         (np.zeros(100), {"codebooks": 2.5}, "whole number"),
         (np.zeros(100), {"codebooks": 8, "bitrate": 4}, "not both"),
+        (np.zeros(100), {"effort": 0}, "effort"),
         (np.zeros(100), {"sample_rate": 0}, "sample rate"),
     ],
 )

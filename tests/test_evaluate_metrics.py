@@ -3,12 +3,14 @@ import runpy
 import numpy as np
 import pytest
 
+from vcnac import mel
 from vcnac.audio import write_audio
 from vcnac.evaluate import distances, perceptual
 from vcnac.evaluate.clips import Clip
 from vcnac.evaluate.metrics import MEASURED, metrics_for, score
 from vcnac.evaluate.statistics import CodebookUse, Mean
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND
+from vcnac.si_sdr import si_sdr
 
 RATE = 48_000
 TIME = np.arange(RATE) / RATE
@@ -23,27 +25,27 @@ def tone(phase=0.0):
 
 
 def test_si_sdr_ignores_gain_and_measures_the_rest():
-    assert distances.si_sdr(tone()[None], 3 * (tone() + 0.1 * tone(np.pi / 2))[None]) == pytest.approx(20)
+    assert si_sdr(tone()[None], 3 * (tone() + 0.1 * tone(np.pi / 2))[None]) == pytest.approx(20)
 
 
 def test_si_sdr_counts_a_wrong_balance():
     pair = np.stack([tone(), tone()])
-    assert distances.si_sdr(pair, pair * [[1.5], [0.5]]) == pytest.approx(10 * np.log10(4))
+    assert si_sdr(pair, pair * [[1.5], [0.5]]) == pytest.approx(10 * np.log10(4))
 
 
 def test_si_sdr_is_finite_for_a_copy_and_for_silence():
-    assert distances.si_sdr(noise(), noise()) == 100
-    assert distances.si_sdr(noise(), 0 * noise()) == -100
+    assert si_sdr(noise(), noise()) == 100
+    assert si_sdr(noise(), 0 * noise()) == -100
 
 
 def test_only_si_snr_forgives_an_offset():
-    assert distances.si_sdr(tone()[None], tone()[None] + 0.5**0.5) == pytest.approx(0, abs=1e-6)
+    assert si_sdr(tone()[None], tone()[None] + 0.5**0.5) == pytest.approx(0, abs=1e-6)
     assert distances.si_snr(tone()[None], tone()[None] + 0.5**0.5) == 100
 
 
 def test_ten_times_the_level_adds_one_to_the_mel_distance_at_each_scale():
     # Short windows leave some low bands without a bin, and those differ by nothing.
-    filled = sum(distances.mel_filters(*scale).any(1).float().mean() for scale in distances.MEL_SCALES)
+    filled = sum(mel.mel_filters(*scale).any(1).float().mean() for scale in mel.SCALES)
     assert distances.mel_distance(noise(), 10 * noise()) == pytest.approx(float(filled), abs=1e-3)
     assert 6 < filled <= 7
 
@@ -53,7 +55,7 @@ def test_ten_times_the_level_adds_one_to_the_mel_distance_at_each_scale():
 def test_mel_filters_are_slaneys(window, bands):
     bank = pytest.importorskip("transformers.audio_utils").mel_filter_bank
     expected = bank(window // 2 + 1, bands, 0, RATE / 2, RATE, norm="slaney", mel_scale="slaney").T
-    np.testing.assert_allclose(distances.mel_filters(window, bands), expected, atol=1e-7)
+    np.testing.assert_allclose(mel.mel_filters(window, bands), expected, atol=1e-7)
 
 
 def test_stft_distance_of_a_gain():

@@ -9,10 +9,10 @@ from scipy import signal
 import vcnac
 from vcnac.audio import write_audio
 from vcnac.evaluate.clips import Clip
-from vcnac.evaluate.distances import si_sdr
 from vcnac.evaluate.systems import Choice
 from vcnac.evaluate.systems.system import Source
 from vcnac.layouts import LAYOUTS
+from vcnac.si_sdr import si_sdr
 
 
 @pytest.fixture

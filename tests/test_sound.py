@@ -70,3 +70,19 @@ def test_a_tone_returns_as_a_tone(codec, hertz):
 def test_a_panned_voice_keeps_its_place(codec, gains):
     audio = np.array(gains)[:, None] * speech()
     assert si_sdr(audio, round_trip(codec, audio)) > si_sdr(speech(), round_trip(codec, speech())) - 3
+
+
+def test_more_effort_comes_closer(codec):
+    audio = music()
+    assert (
+        si_sdr(audio, round_trip(codec, audio, effort=8))
+        > si_sdr(audio, round_trip(codec, audio, effort=1)) + 0.1
+    )
+
+
+def test_a_rumble_returns_in_the_lfe_alone(codec):
+    audio = np.zeros((6, RATE), np.float32)
+    audio[3] = np.sin(2 * np.pi * np.array([[38], [61]]) * np.arange(RATE) / RATE).sum(0) / 5
+    levels = decibels(round_trip(codec, audio), 1)
+    assert levels[3] == pytest.approx(decibels(audio[3]), abs=2)
+    assert np.delete(levels, 3).max() < -70

@@ -6,6 +6,7 @@ import torch
 from sounds import RATE, clip, decibels, music, si_sdr, speech
 
 import vcnac
+from vcnac import chunks
 
 LAYOUTS = {1: "mono", 2: "stereo", 6: "5.1"}
 
@@ -76,3 +77,34 @@ def test_a_stream_keeps_its_number_of_codebooks(codec):
     decoder.push(np.zeros((26, 1), int))
     with pytest.raises(ValueError, match="26 codebooks, not 13"):
         decoder.push(np.zeros((13, 1), int))
+
+
+@pytest.fixture
+def two_threads(monkeypatch):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    monkeypatch.setattr(chunks, "CHUNK_STREAM_FRAMES", 14)
+    yield
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(threads)
+
+
+def test_chunks_that_run_side_by_side_give_what_one_gives(codec, request):
+    codes = codec.encode(music(1), RATE)
+    whole = codec.decode(codes)
+    request.getfixturevalue("two_threads")
+    assert (codec.encode(music(1), RATE).tokens[:5] == codes.tokens[:5]).float().mean() > 0.97
+    assert torch.allclose(codec.decode(codes), whole, atol=1e-4)
+
+
+def test_a_failed_chunk_does_not_leave_the_others_waiting(two_threads):
+    def work(start, stop, past):
+        if start == 0:
+            raise MemoryError
+        return past.prepend(torch.zeros(stop - start), 1, 0)
+
+    stream = chunks.Chunks(torch.device("cpu"))
+    with pytest.raises(MemoryError):
+        stream.run(work, 100, 1)
+    with pytest.raises(RuntimeError, match="earlier chunk"):
+        stream.run(lambda start, stop, past: work(1, 2, past), 1, 1)

@@ -98,6 +98,13 @@ def test_an_interrupted_run_ends_where_a_straight_one_does(data, tmp_path, setti
     assert ("discriminator_optimiser" in Checkpoint.load(stopped).parts) == ("loss" in settings)
 
 
+def test_extending_a_run_does_not_return_to_the_guide_alone(data, tmp_path):
+    train(tmp_path, data, QUICK | {"steps": 2})
+    train(tmp_path, data, {"steps": 20}, steps=1)
+    records = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
+    assert [record["step"] for record in records if "loss/distance" in record] == [2, 3]
+
+
 def test_training_lowers_the_loss(data, tmp_path):
     settings = QUICK | {"steps": 40, "warmup_steps": 3, "learning_rate": 0.01, "checkpoint_steps": 100}
     batch = Batch(torch.from_numpy(speech(0.41))[None])
@@ -151,6 +158,11 @@ def test_the_command_leaves_a_model_that_codes(data, tmp_path, capsys):
     assert "step 1 of 2" in command(f"{line} --steps 2", capsys)
     assert round_trip(vcnac.load(tmp_path / "run"), film(0.2)).shape == (6, 9600)
     assert "carrying on from step 2" in command(f"{line} --steps 3", capsys)
+
+    assert "other settings for --from" in command(f"{line} --from shipped", capsys, status=1)
+    (tmp_path / "run/model.safetensors").unlink()
+    command(f"{line} --steps 3", capsys)
+    assert vcnac.load(tmp_path / "run").model.config == TINY
 
     settings.write_text("frames = 5")
     assert "other settings for frames" in command(line, capsys, status=1)

@@ -1,5 +1,6 @@
 """The public codec."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import overload
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from vcnac import rates
 from vcnac.codes import Codes
 from vcnac.devices import usable_device
-from vcnac.layouts import layout_named, layout_of
+from vcnac.layouts import Layout, layout_named, layout_of
 from vcnac.model.base import Model
 from vcnac.model.weights import SHIPPED, load_model
 from vcnac.streaming import StreamDecoder, StreamEncoder, checked_audio
@@ -48,37 +49,42 @@ class Codec:
         *,
         bitrate: float | None = ...,
         codebooks: int | None = ...,
-        layout: str | None = ...,
+        layout: str | Layout | None = ...,
+        effort: int = ...,
     ) -> Codes: ...
 
     @overload
     def encode(
         self,
-        audio: list[Audio],
+        audio: Sequence[Audio],
         sample_rate: int,
         *,
         bitrate: float | None = ...,
         codebooks: int | None = ...,
-        layout: str | None = ...,
+        layout: str | Layout | None = ...,
+        effort: int = ...,
     ) -> list[Codes]: ...
 
     def encode(
         self,
-        audio: Audio | list[Audio],
+        audio: Audio | Sequence[Audio],
         sample_rate: int,
         *,
         bitrate: float | None = None,
         codebooks: int | None = None,
-        layout: str | None = None,
+        layout: str | Layout | None = None,
+        effort: int = rates.DEFAULT_EFFORT,
     ) -> Codes | list[Codes]:
         """Codes for audio [samples] or [channels, samples], or for each clip in a list.
 
         The rate is `bitrate` in kbit/s, or `codebooks`; by default 26 codebooks, 7.85 kbit/s. Without a
-        `layout`, 1, 2 and 6 channels are mono, stereo and 5.1.
+        `layout`, 1, 2 and 6 channels are mono, stereo and 5.1. More `effort` is slower and a little better.
         """
-        if isinstance(audio, list):
+        if isinstance(audio, Sequence):
             return [
-                self.encode(clip, sample_rate, bitrate=bitrate, codebooks=codebooks, layout=layout)
+                self.encode(
+                    clip, sample_rate, bitrate=bitrate, codebooks=codebooks, layout=layout, effort=effort
+                )
                 for clip in audio
             ]
         if bitrate is not None and codebooks is not None:
@@ -89,19 +95,21 @@ class Codec:
         if not samples.size:
             raise ValueError("the audio has no samples")
         layout = layout or _plain_layout(samples)
-        encoder = self.encoder(sample_rate, layout, codebooks)
+        encoder = self.encoder(sample_rate, layout, codebooks, effort)
         tokens = torch.cat([encoder.push(samples), encoder.flush()], 1)
         return Codes(tokens, layout, sample_rate, samples.shape[1])
 
     @overload
-    def decode(self, codes: Codes, *, layout: str | None = ...) -> Tensor: ...
+    def decode(self, codes: Codes, *, layout: str | Layout | None = ...) -> Tensor: ...
 
     @overload
-    def decode(self, codes: list[Codes], *, layout: str | None = ...) -> list[Tensor]: ...
+    def decode(self, codes: list[Codes], *, layout: str | Layout | None = ...) -> list[Tensor]: ...
 
-    def decode(self, codes: Codes | list[Codes], *, layout: str | None = None) -> Tensor | list[Tensor]:
+    def decode(
+        self, codes: Codes | list[Codes], *, layout: str | Layout | None = None
+    ) -> Tensor | list[Tensor]:
         """Audio [channels, samples] at the source's rate, in the source's layout or rendered to `layout`."""
-        if isinstance(codes, list):
+        if isinstance(codes, list | tuple):
             return [self.decode(clip, layout=layout) for clip in codes]
         if not isinstance(codes, Codes):
             raise ValueError("decode takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
@@ -109,13 +117,21 @@ class Codec:
         return torch.cat([decoder.push(codes.tokens), decoder.flush()], 1)[:, : codes.samples]
 
     def encoder(
-        self, sample_rate: int, layout: str, codebooks: int = rates.DEFAULT_CODEBOOKS
+        self,
+        sample_rate: int,
+        layout: str | Layout,
+        codebooks: int = rates.DEFAULT_CODEBOOKS,
+        effort: int = rates.DEFAULT_EFFORT,
     ) -> StreamEncoder:
         """An encoder for one stream that arrives in pieces."""
-        return StreamEncoder(self.model, sample_rate, layout_named(layout), codebooks)
+        return StreamEncoder(self.model, sample_rate, layout_named(layout), codebooks, effort)
 
     def decoder(
-        self, sample_rate: int, layout: str, output_layout: str | None = None, first_frame: int = 0
+        self,
+        sample_rate: int,
+        layout: str | Layout,
+        output_layout: str | Layout | None = None,
+        first_frame: int = 0,
     ) -> StreamDecoder:
         """A decoder for one stream coded from `layout`, which it joins at `first_frame`."""
         source, output = layout_named(layout), layout_named(output_layout or layout)

@@ -1,6 +1,7 @@
 """Tokens, and what is needed to turn them back into audio."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from vcnac import rates
-from vcnac.layouts import layout_named
+from vcnac.layouts import Layout, layout_named
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -24,19 +25,23 @@ class Codes:
     def __init__(
         self,
         tokens: Tensor | ArrayLike,
-        layout: str,
+        layout: str | Layout,
         sample_rate: int = rates.SAMPLE_RATE,
         samples: int | None = None,
     ) -> None:
         tokens = checked_tokens(tokens)
-        rates.check_sample_rate(sample_rate)
+        sample_rate = rates.check_sample_rate(sample_rate)
         frames = tokens.shape[1]
         if samples is None:
             samples = rates.sample_count(frames, sample_rate)
-        if samples < 0 or rates.frame_count(samples, sample_rate) != frames:
+        if (
+            not isinstance(samples, Integral)
+            or samples < 0
+            or rates.frame_count(int(samples), sample_rate) != frames
+        ):
             raise ValueError(f"{frames} frames cannot hold exactly {samples} samples at {sample_rate} Hz")
         vars(self).update(
-            tokens=tokens, layout=layout_named(layout).name, sample_rate=sample_rate, samples=samples
+            tokens=tokens, layout=layout_named(layout).name, sample_rate=sample_rate, samples=int(samples)
         )
 
     @property

@@ -1,6 +1,6 @@
 """The frame and bit arithmetic that every model and file shares."""
 
-from numbers import Integral
+from numbers import Integral, Real
 
 SAMPLE_RATE = 48_000
 FRAME_RATE = 25
@@ -11,6 +11,7 @@ FIRST_TOKEN_BITS = 14
 TOKEN_BITS = 12
 DEFAULT_CODEBOOKS = 26
 MAX_CODEBOOKS = 80
+DEFAULT_EFFORT, MAX_EFFORT = 1, 32
 
 
 def token_bits(codebooks: int) -> list[int]:
@@ -35,6 +36,8 @@ def sample_count(frames: int, sample_rate: int) -> int:
 
 def codebooks_for(bitrate: float) -> int:
     """The number of codebooks whose rate is nearest to `bitrate`, in kbit/s."""
+    if not isinstance(bitrate, Real):
+        raise ValueError(f"the bitrate must be a number, not {bitrate!r}")
     stages = (bitrate * 1000 / FRAME_RATE - FIRST_TOKEN_BITS) / TOKEN_BITS
     if not -0.5 <= stages < MAX_CODEBOOKS - 0.5:
         raise ValueError(
@@ -52,9 +55,16 @@ def check_codebooks(codebooks: int, most: int = MAX_CODEBOOKS) -> None:
         )
 
 
-def check_sample_rate(rate: int) -> None:
+def check_effort(effort: int) -> None:
+    if not isinstance(effort, Integral) or not 1 <= effort <= MAX_EFFORT:
+        raise ValueError(f"effort must be a whole number from 1 to {MAX_EFFORT}, not {effort!r}")
+
+
+def check_sample_rate(rate: int) -> int:
+    """Returns it as a Python integer: a NumPy one would overflow in the frame arithmetic."""
     if not isinstance(rate, Integral) or not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
         raise ValueError(
             f"the sample rate must be a whole number from {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE} Hz, "
             f"not {rate!r}"
         )
+    return int(rate)

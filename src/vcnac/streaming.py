@@ -7,14 +7,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from vcnac import rates
+from vcnac.chunks import Chunks
 from vcnac.codes import checked_tokens
 from vcnac.layouts import Layout, mix_matrix
 from vcnac.model.base import Model
 from vcnac.model.past import Past
 from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE
 
-CHUNK_STREAM_FRAMES = 400
-"""Frames times channels that the model takes at once: enough to be fast, little enough to stay in cache."""
+STEP_SECONDS = 32
+"""A longer push is split, so that it is never held at 48 kHz as a whole."""
 MAX_PEAK = 16.0
 """24 dB over full scale. The level token reaches no higher."""
 
@@ -22,10 +23,11 @@ MAX_PEAK = 16.0
 class StreamEncoder:
     """Takes audio and gives back the frames that are complete. Made by `Codec.encoder`."""
 
-    def __init__(self, model: Model, sample_rate: int, layout: Layout, codebooks: int) -> None:
-        rates.check_sample_rate(sample_rate)
+    def __init__(self, model: Model, sample_rate: int, layout: Layout, codebooks: int, effort: int) -> None:
+        sample_rate = rates.check_sample_rate(sample_rate)
         rates.check_codebooks(codebooks, model.max_codebooks)
-        self._model, self._past = model, Past()
+        rates.check_effort(effort)
+        self._model, self._chunks, self._effort = model, Chunks(model.device), effort
         self._sample_rate, self._layout, self._codebooks = sample_rate, layout, codebooks
         self._resampler = _Resampler(sample_rate, SAMPLE_RATE, layout.channels)
         self._pending = np.zeros((layout.channels, model.margin), np.float32)
@@ -37,31 +39,30 @@ class StreamEncoder:
         if len(samples) != self._layout.channels:
             raise ValueError(f"{self._layout.name} has {self._layout.channels} channels, not {len(samples)}")
         self._samples += samples.shape[1]
-        step = self._sample_rate * 16  # so that a long clip is never held at 48 kHz as a whole
+        step = self._sample_rate * STEP_SECONDS
         pieces = np.split(samples, range(step, samples.shape[1], step), 1)
         return torch.cat([self._encode(self._resampler.push(piece)) for piece in pieces], 1)
 
     def flush(self) -> Tensor:
         """Ends the stream, and returns its last frames."""
         rest = self._resampler.flush()
-        frames = rates.frame_count(self._samples, self._sample_rate) - self._past.frames
+        frames = rates.frame_count(self._samples, self._sample_rate) - self._chunks.frames_done
         missing = frames * FRAME_SAMPLES + 2 * self._model.margin - self._pending.shape[1] - rest.shape[1]
         return self._encode(np.pad(rest, ((0, 0), (0, missing))))
 
-    @torch.inference_mode()
     def _encode(self, audio: np.ndarray) -> Tensor:
-        self._pending = np.concatenate([self._pending, audio], 1)
-        coded, margins = self._layout.coded, 2 * self._model.margin
-        tokens = [torch.zeros(self._codebooks, 0, dtype=torch.long)]
-        for frames in _chunk_sizes((self._pending.shape[1] - margins) // FRAME_SAMPLES, coded):
-            chunk = torch.from_numpy(self._pending[:, : frames * FRAME_SAMPLES + margins]).to(
-                self._model.device
-            )
-            chunk = _rendered(chunk, self._layout, coded)
-            tokens.append(self._model.encode(chunk[None], self._codebooks, self._past)[0].T.cpu())
-            self._past.advance(frames)
-            self._pending = self._pending[:, frames * FRAME_SAMPLES :]
-        return torch.cat(tokens, 1)
+        model, coded, margins = self._model, self._layout.coded, 2 * self._model.margin
+        pending = np.concatenate([self._pending, audio], 1)
+        frames = max(0, (pending.shape[1] - margins) // FRAME_SAMPLES)
+        self._pending = pending[:, frames * FRAME_SAMPLES :].copy()
+
+        def encode(start: int, stop: int, past: Past) -> Tensor:
+            chunk = torch.from_numpy(pending[:, start * FRAME_SAMPLES : stop * FRAME_SAMPLES + margins])
+            chunk = _rendered(chunk.to(model.device).contiguous(), self._layout, coded)
+            return model.encode(chunk[None], self._codebooks, past, self._effort)[0].T.cpu()
+
+        nothing = torch.zeros(self._codebooks, 0, dtype=torch.long)
+        return torch.cat([nothing, *self._chunks.run(encode, frames, coded.channels)], 1)
 
 
 class StreamDecoder:
@@ -70,8 +71,8 @@ class StreamDecoder:
     def __init__(
         self, model: Model, sample_rate: int, layout: Layout, output: Layout, first_frame: int
     ) -> None:
-        rates.check_sample_rate(sample_rate)
-        self._model, self._past = model, Past(first_frame)
+        sample_rate = rates.check_sample_rate(sample_rate)
+        self._model, self._chunks = model, Chunks(model.device, first_frame)
         self._sample_rate, self._layout, self._output = sample_rate, layout, output
         self._resampler = _Resampler(SAMPLE_RATE, sample_rate, output.channels)
         self._lead_in = model.latency
@@ -86,8 +87,8 @@ class StreamDecoder:
             raise ValueError(f"this stream has {self._codebooks} codebooks, not {len(tokens)}")
         self._codebooks = len(tokens)
         self._frames += tokens.shape[1]
-        chunks = tokens.split(_chunk_sizes(tokens.shape[1], self._layout.coded), 1)
-        return self._joined([self._resampler.push(self._decode(chunk)) for chunk in chunks])
+        step = STEP_SECONDS * rates.FRAME_RATE
+        return self._joined([self._resampler.push(self._decode(part)) for part in tokens.split(step, 1)])
 
     def flush(self) -> Tensor:
         """Ends the stream, and returns the rest of its last frame."""
@@ -98,15 +99,20 @@ class StreamDecoder:
         missing = rates.sample_count(self._frames, self._sample_rate) - self._samples
         return self._joined(list(rest))[:, :missing]
 
-    @torch.inference_mode()
     def _decode(self, tokens: Tensor) -> np.ndarray:
-        layout = self._output if self._model.renders_layouts else self._layout
-        audio = self._model.decode(tokens.T[None].to(self._model.device), layout.coded.channels, self._past)[
-            0
-        ]
-        self._past.advance(tokens.shape[1])
+        model = self._model
+        layout = self._output if model.renders_layouts else self._layout
+
+        def decode(start: int, stop: int, past: Past) -> Tensor:
+            audio = model.decode(tokens[:, start:stop].T[None].to(model.device), layout.coded.channels, past)[
+                0
+            ]
+            return _rendered(_rendered(audio, layout.coded, layout), layout, self._output).cpu()
+
+        chunks = self._chunks.run(decode, tokens.shape[1], layout.coded.channels)
+        audio = torch.cat([torch.zeros(self._output.channels, 0, dtype=torch.float32), *chunks], 1).numpy()
         audio, self._lead_in = audio[:, self._lead_in :], max(self._lead_in - audio.shape[1], 0)
-        return _rendered(_rendered(audio, layout.coded, layout), layout, self._output).cpu().numpy()
+        return audio
 
     def _joined(self, pieces: list[np.ndarray]) -> Tensor:
         audio = np.concatenate([np.zeros((self._output.channels, 0), np.float32), *pieces], 1)
@@ -138,14 +144,16 @@ class _Resampler:
 
     def __init__(self, source_rate: int, target_rate: int, channels: int) -> None:
         self._channels = channels
-        self._stream = soxr.ResampleStream(source_rate, target_rate, channels)
+        self._stream = (
+            soxr.ResampleStream(source_rate, target_rate, channels) if source_rate != target_rate else None
+        )
         self._ended = False
 
     def push(self, audio: np.ndarray, last: bool = False) -> np.ndarray:
         if self._ended:
             raise ValueError("this stream has been flushed; start a new one")
         self._ended = last
-        return self._stream.resample_chunk(np.ascontiguousarray(audio.T), last).T
+        return self._stream.resample_chunk(np.ascontiguousarray(audio.T), last).T if self._stream else audio
 
     def flush(self) -> np.ndarray:
         return self.push(np.zeros((self._channels, 0), np.float32), last=True)
@@ -153,9 +161,3 @@ class _Resampler:
 
 def _rendered(audio: Tensor, source: Layout, target: Layout) -> Tensor:
     return audio if source == target else audio.new_tensor(mix_matrix(source, target)) @ audio
-
-
-def _chunk_sizes(frames: int, layout: Layout) -> list[int]:
-    """Equal chunks, since a short last one would cost almost as much as a full one."""
-    chunks = -(-frames * layout.channels // CHUNK_STREAM_FRAMES)
-    return [(frames + index) // chunks for index in range(chunks)]

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vcnac.cli.options import Device, Force, Model, Quiet
-from vcnac.rates import DEFAULT_CODEBOOKS, bitrate_of, codebooks_for
+from vcnac.rates import DEFAULT_CODEBOOKS, DEFAULT_EFFORT, bitrate_of, check_effort, codebooks_for
 
 
 def encode(
@@ -18,6 +18,9 @@ def encode(
     bitrate: Annotated[float, Option(metavar="KBPS", help="kbit/s, over all channels.")] = bitrate_of(
         DEFAULT_CODEBOOKS
     ),
+    effort: Annotated[
+        int, Option(metavar="N", help="1 to 32: more is slower and a little better.")
+    ] = DEFAULT_EFFORT,
     track: Annotated[int, Option(metavar="N", help="Which audio track, counting from 1.")] = 1,
     layout: Annotated[
         str | None, Option(metavar="NAME", help="What the channels are, whatever IN says.")
@@ -51,6 +54,7 @@ def encode(
     from vcnac.layouts import layout_named
 
     codebooks = codebooks_for(bitrate)
+    check_effort(effort)
     options = ReadOptions(
         track=track,
         layout=layout_named(layout) if layout else None,
@@ -69,7 +73,7 @@ def encode(
     batch.run(
         jobs,
         lambda source, target, progress: encode_file(
-            codec, source, target, codebooks, options, not no_tags, progress
+            codec, source, target, codebooks, options, not no_tags, progress, effort
         ),
         quiet,
     )

@@ -1,30 +1,15 @@
 """Signal measures. Each takes a reference and its decoded copy, both [channels, samples] at 48 kHz."""
 
-from functools import cache
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from vcnac.rates import SAMPLE_RATE
+from vcnac import mel
+from vcnac.si_sdr import si_sdr
 
-LIMIT_DB = 100
-MAGNITUDE_FLOOR = 1e-5
-MEL_SCALES = ((32, 5), (64, 10), (128, 20), (256, 40), (512, 80), (1024, 160), (2048, 320))  # Window, bands.
 STFT_WINDOWS = (2048, 512)
 SPATIAL_WINDOW = 2048
 SPATIAL_RANGE_DB = 40
-
-
-def si_sdr(reference: np.ndarray, decoded: np.ndarray) -> float:
-    """In dB. One gain serves all channels, so that a wrong balance between them counts."""
-    x, y = reference.ravel().astype(float), decoded.ravel().astype(float)
-    if not x @ y:  # Leaving out a codec's worst result would raise its mean.
-        return -LIMIT_DB
-    target = x * (x @ y) / (x @ x)
-    with np.errstate(divide="ignore"):
-        ratio = 10 * np.log10(target @ target / np.square(y - target).sum())
-    return float(ratio.clip(-LIMIT_DB, LIMIT_DB))
 
 
 def si_snr(reference: np.ndarray, decoded: np.ndarray) -> float:
@@ -34,11 +19,7 @@ def si_snr(reference: np.ndarray, decoded: np.ndarray) -> float:
 
 def mel_distance(reference: np.ndarray, decoded: np.ndarray) -> float:
     """DAC's mel loss: the mean difference in log10 magnitude, summed over seven scales."""
-    total = 0.0
-    for window, bands in MEL_SCALES:
-        x, y = (mel_filters(window, bands) @ stft(audio, window).abs() for audio in (reference, decoded))
-        total += float((_log(x) - _log(y)).abs().mean())
-    return total
+    return float(mel.mel_distance(_tensor(reference), _tensor(decoded)))
 
 
 def stft_distance(reference: np.ndarray, decoded: np.ndarray) -> float:
@@ -46,13 +27,13 @@ def stft_distance(reference: np.ndarray, decoded: np.ndarray) -> float:
     total = 0.0
     for window in STFT_WINDOWS:
         x, y = (stft(audio, window).abs() for audio in (reference, decoded))
-        total += float(2 * (_log(x) - _log(y)).abs().mean() + (x - y).abs().mean())
+        total += float(2 * (mel.log_magnitude(x) - mel.log_magnitude(y)).abs().mean() + (x - y).abs().mean())
     return total
 
 
 def ild_error(reference: np.ndarray, decoded: np.ndarray) -> float:
     """How far the level difference between a pair's channels moves, in dB."""
-    x, y = (_log(bins.abs()) for bins in _audible_bins(reference, decoded))
+    x, y = (mel.log_magnitude(bins.abs()) for bins in _audible_bins(reference, decoded))
     return float(20 * ((x[0] - x[1]) - (y[0] - y[1])).abs().mean())
 
 
@@ -65,24 +46,7 @@ def ipd_error(reference: np.ndarray, decoded: np.ndarray) -> float:
 
 def stft(audio: np.ndarray, window: int) -> Tensor:
     """Complex [channels, bins, steps]."""
-    samples = torch.as_tensor(audio, dtype=torch.float32)
-    padding = "reflect" if audio.shape[1] > window // 2 else "constant"
-    return torch.stft(
-        samples, window, window=torch.hann_window(window), pad_mode=padding, return_complex=True
-    )
-
-
-@cache
-def mel_filters(window: int, bands: int) -> Tensor:
-    """Slaney's triangles of unit area, [bands, bins]: evenly spaced to 1 kHz (15 mel), then by ratio."""
-    log_step = np.log(6.4) / 27
-    mels = np.linspace(0, 15 + np.log(SAMPLE_RATE / 2000) / log_step, bands + 2)
-    edges = 1000 * np.where(mels < 15, mels / 15, np.exp(log_step * (mels - 15)))
-    hertz = np.fft.rfftfreq(window, 1 / SAMPLE_RATE)
-    triangles = [
-        np.interp(hertz, edges[i : i + 3], [0, 2 / (edges[i + 2] - edges[i]), 0]) for i in range(bands)
-    ]
-    return torch.tensor(np.array(triangles), dtype=torch.float32)
+    return mel.stft(_tensor(audio), window)
 
 
 def _audible_bins(reference: np.ndarray, decoded: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -93,5 +57,5 @@ def _audible_bins(reference: np.ndarray, decoded: np.ndarray) -> tuple[Tensor, T
     return x[:, kept], y[:, kept]
 
 
-def _log(magnitude: Tensor) -> Tensor:
-    return magnitude.clamp(min=MAGNITUDE_FLOOR).log10()
+def _tensor(audio: np.ndarray) -> Tensor:
+    return torch.as_tensor(audio, dtype=torch.float32)

@@ -8,6 +8,7 @@ import numpy as np
 from vcnac.evaluate import distances, perceptual
 from vcnac.evaluate.clips import is_silent, speaker_groups
 from vcnac.layouts import Layout
+from vcnac.si_sdr import si_sdr
 
 Score = float | str
 """A figure, or the reason that there is none."""
@@ -27,7 +28,7 @@ class Metric:
 
 METRICS = {
     "bitrate": Metric("kbit/s"),
-    "si_sdr": Metric("SI-SDR dB", 1, True, distances.si_sdr),
+    "si_sdr": Metric("SI-SDR dB", 1, True, si_sdr),
     "si_snr": Metric("SI-SNR dB", 1, True, distances.si_snr),
     "mel": Metric("Mel", 2, False, distances.mel_distance),
     "stft": Metric("STFT", 2, False, distances.stft_distance),

@@ -47,7 +47,10 @@ def plot_rates(panels: list[tuple[str, Table, str]], path: Path, columns: int = 
         curves = {family: points for family in families if (points := _curve(table, family, metric)).size}
         for family, (rates, values, _) in curves.items():
             index = families.index(family)
-            style = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+            style: dict[str, Any] = {
+                "color": COLOURS[index % len(COLOURS)],
+                "marker": MARKERS[index % len(MARKERS)],
+            }
             (legend[family],) = axes.plot(rates, values, markersize=4.5, zorder=3 + 1 / (index + 1), **style)
         axes.set(title=title, xlabel="kbit/s", xscale="log", ymargin=0.25)
         # Fixed before the intervals are drawn, since those of a few files would dwarf the means.

@@ -5,7 +5,7 @@ import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -16,7 +16,7 @@ from vcnac.audio import AudioWriter, FileFormat
 from vcnac.audio.headroom import fit_full_scale
 from vcnac.audio.stems import stem_paths
 from vcnac.blocks import excerpt, regroup
-from vcnac.files.job import FILE_STEP_SECONDS, Progress, Report, open_output
+from vcnac.files.job import FILE_STEP_SECONDS, Progress, Report, as_path, open_output
 from vcnac.layouts import MONO, SURROUND, Layout, mix_matrix
 from vcnac.rates import FRAME_RATE, bitrate_of, check_sample_rate
 from vcnac.recovery import recover
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DecodeOptions:
-    file_format: FileFormat = field(default_factory=FileFormat)
+    file_format: FileFormat | None = None  # None goes by the target's extension.
     layout: Layout | None = None  # None keeps the source's, here and for `sample_rate`.
     sample_rate: int | None = None
     start: float = 0  # In seconds, as is `duration`.
@@ -48,13 +48,14 @@ class DecodeOptions:
 
 def decode_file(
     codec: "Codec",
-    source: Path | BinaryIO,
-    target: Path | BinaryIO,
+    source: str | Path | BinaryIO,
+    target: str | Path | BinaryIO,
     options: DecodeOptions | None = None,
     progress: Progress = lambda done, total: None,
 ) -> Report:
     """Decode a .vcn file or pipe."""
-    options = options or DecodeOptions()
+    source, target, options = as_path(source), as_path(target), options or DecodeOptions()
+    file_format = options.file_format or FileFormat.named(getattr(target, "suffix", "") or "wav")
     warnings: list[str] = []
     with ExitStack() as resources:
         file = resources.enter_context(source.open("rb")) if isinstance(source, Path) else source
@@ -66,10 +67,10 @@ def decode_file(
         layout, rate = options.layout or header.layout, options.sample_rate or header.sample_rate
         _check_model(codec, header)
 
-        outputs = _open_outputs(target, rate, layout, header.tags, options, resources)
+        outputs = _open_outputs(target, rate, layout, header.tags, file_format, options, resources)
         blocks = _wanted_audio(codec, reader, layout, rate, options, progress)
         worst_gain = float(mix_matrix(header.layout, layout).sum(axis=1).max())
-        gain, blocks = _with_headroom(blocks, worst_gain, target, options, resources)
+        gain, blocks = _with_headroom(blocks, worst_gain, file_format.clips, target, options, resources)
         samples = 0
         for block in blocks:
             samples += block.shape[1]
@@ -98,6 +99,7 @@ def _open_outputs(
     rate: int,
     layout: Layout,
     tags: dict[str, str],
+    file_format: FileFormat,
     options: DecodeOptions,
     resources: ExitStack,
 ) -> list[tuple[AudioWriter, list[int]]]:
@@ -114,7 +116,7 @@ def _open_outputs(
     files = [resources.enter_context(open_output(path)) for path in targets]
     labelled = options.stems or channels == [in_order]
     writers = [
-        resources.enter_context(AudioWriter(file, rate, layout, options.file_format, tags, labelled))
+        resources.enter_context(AudioWriter(file, rate, layout, file_format, tags, labelled))
         for file in files
     ]
     return list(zip(writers, channels, strict=True))
@@ -172,6 +174,7 @@ def _audio_from(
 def _with_headroom(
     blocks: Iterator[np.ndarray],
     worst_gain: float,
+    clips: bool,
     target: Path | BinaryIO,
     options: DecodeOptions,
     resources: ExitStack,
@@ -181,7 +184,7 @@ def _with_headroom(
     Float samples hold the codec's slight overshoot unharmed, but a downmix can pass full scale by
     `worst_gain`, and a player would clip that.
     """
-    clips, is_downmix = options.file_format.clips, worst_gain > 1
+    is_downmix = worst_gain > 1
     if options.keep_level or not (clips or is_downmix):
         return 1, blocks
     if isinstance(target, Path):

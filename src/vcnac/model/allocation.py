@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from vcnac.model.bands import Bands, log_power
 from vcnac.model.belief import CODED_BINS, Belief
+from vcnac.model.layers import exp
 from vcnac.model.transforms import BIN_HERTZ
 
 MASKING_BANDS = 26
@@ -33,7 +34,7 @@ class Audibility(nn.Module):
         self.register_buffer("tilt", LOW_FREQUENCY_TILT * density, persistent=False)
 
     def forward(self, belief: Belief) -> Tensor:
-        loudness = self.bands.mean(torch.addcmul(belief.log_variance.exp(), belief.mean, belief.mean))
+        loudness = self.bands.mean(torch.addcmul(exp(belief.log_variance), belief.mean, belief.mean))
         loudness = (loudness + loudness.mean(1, keepdim=True)) / 2  # channels partly mask each other
         return self.bands.spread(self.tilt - MASKING * log_power(loudness))
 
@@ -46,17 +47,17 @@ def water_fill(importance: Tensor, nats: float) -> tuple[Tensor, Tensor]:
     """
     water = _rough_level(importance, 2 * nats)
     # One Newton step removes the roughness.
-    height = (importance - water).relu()
+    height = (importance - water).relu_()
     area = height.clamp(max=SOFTNESS).sum(_FRAME, keepdim=True) / SOFTNESS
     water = water + (height.sum(_FRAME, keepdim=True) - 2 * nats) / (area + 1e-3)
-    height = F.softplus((importance - water).clamp(min=-20 * SOFTNESS), beta=1 / SOFTNESS)
-    return height * (nats / height.sum(_FRAME, keepdim=True)), water
+    height = F.softplus((importance - water).clamp_(min=-20 * SOFTNESS), beta=1 / SOFTNESS)
+    return height.mul_(nats / height.sum(_FRAME, keepdim=True)), water
 
 
 def _rough_level(importance: Tensor, volume: float, step: float = 0.25, steps: int = 192) -> Tensor:
     """The level with `volume` above it, from a histogram, which is much cheaper than sorting."""
     top = importance.amax(_FRAME, keepdim=True)
-    depth = ((top - importance) / step).nan_to_num().clamp(max=steps - 1).long().flatten(-2)
+    depth = (top - importance).mul_(1 / step).nan_to_num_().clamp_(max=steps - 1).long().flatten(-2)
     counts = top.new_zeros(*depth.shape[:-1], steps).scatter_add_(
         -1, depth, top.new_ones(()).expand_as(depth)
     )

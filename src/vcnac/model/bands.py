@@ -16,7 +16,7 @@ def log_power(power: Tensor) -> Tensor:
 
 def as_feature(log_power: Tensor) -> Tensor:
     """Brings a log power, relative to the frame's level, to about unit size."""
-    return log_power / 4 + 1
+    return (log_power * 0.25).add_(1)
 
 
 def ripple_of(power: Tensor) -> Tensor:

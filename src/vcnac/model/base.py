@@ -34,8 +34,11 @@ class Model(nn.Module, ABC):
         """How many earlier frames of tokens a frame of audio can depend on."""
 
     @abstractmethod
-    def encode(self, audio: Tensor, codebooks: int, past: Past) -> Tensor:
-        """Audio [batch, channels, whole frames plus two margins] to tokens [batch, frames, codebooks]."""
+    def encode(self, audio: Tensor, codebooks: int, past: Past, beam: int = 1) -> Tensor:
+        """Audio [batch, channels, whole frames plus two margins] to tokens [batch, frames, codebooks].
+
+        Detail stages, if the model has them, keep `beam` candidates while they search.
+        """
 
     @abstractmethod
     def decode(self, tokens: Tensor, channels: int, past: Past) -> Tensor:

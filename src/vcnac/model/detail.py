@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from vcnac.model.belief import CODED_BINS
-from vcnac.model.layers import linear
+from vcnac.model.layers import exp, linear
 from vcnac.model.skeleton import MAX_CHANNELS
 from vcnac.model.transforms import SUBFRAMES
 
@@ -54,10 +54,13 @@ class DetailCodebooks(nn.Module):
         """Tokens [frames, stages], found by keeping the `beam` best sequences at each stage."""
         frames, channels, _ = target.shape
         places, columns = self._places(channels), self.columns[:, : channels * SLOTS].contiguous()
-        regrow = _to_grid(rate, places).exp()[:, None]
-        step_squared = 1 - regrow.square().reciprocal()
-        # The residual over its standard deviation, times the step: its product with a codeword is the gain.
-        residual = _to_grid(target, places)[:, None] * step_squared.sqrt()
+        rate = _to_grid(rate, places)[:, None]
+        shrink = exp(rate, -1)
+        step, keep = _step(rate, shrink), shrink.square()
+        # Errors count relative to the variance that the last stage leaves. `residual` is the error times
+        # that weight and the step, so its product with a codeword is what the codeword would gain.
+        weighted_step = exp(rate, 2 * (len(stages) - 1)).mul_(step)
+        residual, pull = _to_grid(target, places)[:, None].mul_(weighted_step), step.mul_(weighted_step)
         frame = torch.arange(frames, device=target.device)[:, None]
         total, tokens = target.new_zeros(frames, 1, 1), frame.new_zeros(frames, 1, 0)
         for signs in self._signs(stages, channels):
@@ -71,14 +74,16 @@ class DetailCodebooks(nn.Module):
                 residual, tokens = residual[frame, parent], tokens[frame, parent]
             total, tokens = total[..., None], torch.cat([tokens, (row * 2 * COLUMNS + column)[..., None]], -1)
             codeword = self.rows[row][..., None] * columns[column][..., None, :]
-            residual.addcmul_(step_squared, codeword.mul_(signs), value=-1).mul_(regrow)
+            residual.addcmul_(pull, codeword.mul_(signs), value=-1).mul_(shrink)
+            pull.mul_(keep)
         return tokens[:, 0]
 
     def decode(self, tokens: Tensor, rate: Tensor, stages: range) -> Tensor:
         """The sum of the steps that `tokens` [frames, stages] name."""
         channels = rate.shape[1]
         places = self._places(channels)
-        shrink = _to_grid(-rate, places).exp()
+        rate = _to_grid(rate, places)
+        shrink = exp(rate, -1)
         rows = self.rows[tokens.T // (2 * COLUMNS), :, None]
         columns = self.columns[tokens.T % (2 * COLUMNS), None, : channels * SLOTS]
         total = torch.zeros_like(shrink)
@@ -86,9 +91,10 @@ class DetailCodebooks(nn.Module):
             list(zip(rows, columns, self._signs(stages, channels), strict=True))
         ):
             total.mul_(shrink).addcmul_(row * column, signs)
-        flat = total.flatten(1)
-        steps = torch.empty_like(flat).scatter_(1, places.expand_as(flat), flat).view_as(rate)
-        return steps * torch.expm1(-2 * rate).neg_().sqrt_()
+        steps = total.mul_(_step(rate, shrink)).flatten(1)
+        return (
+            torch.empty_like(steps).scatter_(1, places.expand_as(steps), steps).unflatten(1, (channels, -1))
+        )
 
     def _signs(self, stages: range, channels: int) -> Tensor:
         """[stages, ROWS, channels * SLOTS]"""
@@ -101,5 +107,10 @@ class DetailCodebooks(nn.Module):
         return (self.order.view(ROWS, 1, SLOTS) + starts).flatten()
 
 
+def _step(rate: Tensor, shrink: Tensor) -> Tensor:
+    """Within 1% of sqrt(1 - exp(-2 rate)), and unlike that exact for the tiniest rates."""
+    return (rate * shrink).mul_(2).sqrt_()
+
+
 def _to_grid(x: Tensor, places: Tensor) -> Tensor:
-    return x.flatten(1).gather(1, places.expand(len(x), -1)).unflatten(1, (ROWS, -1))
+    return x.flatten(1).index_select(1, places).unflatten(1, (ROWS, -1))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from vcnac.model.bands import Bands
 from vcnac.model.guide import Forecast
-from vcnac.model.layers import Dense, Head, normalised
+from vcnac.model.layers import Dense, Head, exp, normalised
 from vcnac.model.panning import pair_mean
 from vcnac.model.transforms import BINS, SUBFRAMES
 
@@ -40,7 +40,7 @@ class Envelope(nn.Module):
         self.register_buffer("basis", torch.kron(dct(SUBFRAMES), dct(BANDS)), persistent=False)
 
     def error(self, forecast: Forecast, power: Tensor) -> Tensor:
-        expected = self.bands.mean(forecast.log_variance.detach().exp())
+        expected = self.bands.mean(exp(forecast.log_variance.detach()))
         masked = QUIET + 0.1 * pair_mean(expected)  # a weak stream hides behind its partner
         error = ((self.bands.mean(power) + masked) / (expected + masked)).log().clamp(max=4)
         return (error.flatten(-2) @ self.basis.T).float().view_as(error)

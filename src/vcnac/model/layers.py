@@ -1,5 +1,7 @@
 """Small layers that every part of the model is built from."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,6 +11,11 @@ from vcnac.model.past import Past
 
 def normalised(x: Tensor) -> Tensor:
     return F.layer_norm(x, x.shape[-1:])
+
+
+def exp(x: Tensor, scale: float = 1) -> Tensor:
+    """e to the `scale` times `x`. On a CPU, `exp2` is several times as fast as `exp`."""
+    return (x * (scale / math.log(2))).exp2_()
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

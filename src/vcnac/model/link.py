@@ -6,6 +6,7 @@ from torch import Tensor
 
 from vcnac.model.belief import CODED_BINS
 from vcnac.model.detail import DetailCodebooks
+from vcnac.model.layers import exp
 from vcnac.model.transforms import SUBFRAMES
 
 
@@ -32,7 +33,7 @@ class Link:
         planned = range(self._next, self._next + stages)
         sent = planned[: self.left]
         self._next += stages
-        deviation, rate = (log_variance / 2).exp(), _by_frame(rate)
+        deviation, rate = exp(log_variance, 0.5), _by_frame(rate)
         tokens = self.tokens[..., sent.start : sent.stop]
         if error is not None:
             found = self._codebooks.encode(_by_frame(error / deviation), rate, planned, self._beam)

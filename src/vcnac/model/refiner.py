@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from vcnac.model.bands import as_feature
 from vcnac.model.belief import CODED_BINS, Belief, bounded
 from vcnac.model.config import ModelConfig
-from vcnac.model.layers import CausalBlock, Dense, Head, normalised
+from vcnac.model.layers import CausalBlock, Dense, Head, exp, normalised
 from vcnac.model.level import Level
 from vcnac.model.past import Past
 from vcnac.model.transforms import SUBFRAMES
@@ -53,11 +53,10 @@ class Refiner(nn.Module):
 
     def forward(self, belief: Belief, level: Level, past: Past) -> Belief:
         with torch.no_grad():
-            power = belief.mean.square()
-            certainty = torch.log1p(power * (-belief.log_variance).exp())
+            certainty = exp(belief.log_variance, -1).mul_(belief.mean).mul_(belief.mean).log1p_()
             variance = as_feature(belief.log_variance + level.below_peak)
             all_channels = self._others(certainty).expand_as(certainty)
-            features = torch.stack([variance, certainty, all_channels, belief.spent.sqrt() * 2], 3)
+            features = torch.stack([variance, certainty, all_channels, belief.spent.sqrt().mul_(2)], 3)
             spectrum = torch.add(variance[..., :LOW_BINS], certainty[..., :LOW_BINS], alpha=0.5)
 
         state = belief.state + self.read_spectrum(spectrum.flatten(-2))

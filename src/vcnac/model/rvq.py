@@ -7,6 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vcnac.model.layers import linear
+
+
+def _argmax(scores: Tensor, group: int = 64) -> Tensor:
+    """In two steps, since on a CPU `amax` is vectorised and `argmax` is not."""
+    groups = scores.unflatten(-1, (-1, group))
+    best = groups.amax(-1).argmax(-1)
+    return best * group + groups.gather(-2, best[..., None, None].expand(*best.shape, 1, group))[
+        ..., 0, :
+    ].argmax(-1)
+
 
 class Stage(nn.Module):
     def __init__(self, width: int, entries: int, lookup: int) -> None:
@@ -19,7 +30,7 @@ class Stage(nn.Module):
         """The nearest entry's token, its vector, and the commitment and codebook losses."""
         query = F.normalize(self.down(residual), dim=-1)
         with torch.no_grad():
-            token = (query @ F.normalize(self.codebook, dim=-1).T).argmax(-1)
+            token = _argmax(linear(query, F.normalize(self.codebook, dim=-1)))
         entry = self._entry(token)
         straight_through = entry.detach() + (query - query.detach())
         misfits = (

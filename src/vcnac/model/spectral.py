@@ -23,7 +23,7 @@ from vcnac.model.config import ModelConfig
 from vcnac.model.detail import MAX_STAGE_NATS, DetailCodebooks
 from vcnac.model.envelope import Envelope
 from vcnac.model.guide import Forecast, StreamDecoder, StreamEncoder
-from vcnac.model.layers import CausalBlock
+from vcnac.model.layers import CausalBlock, exp
 from vcnac.model.level import CONTEXT_FRAMES, LEVELS, Level, measure_level
 from vcnac.model.link import Link
 from vcnac.model.panning import turn
@@ -97,8 +97,8 @@ class SpectralModel(Model):
         guide = max(CONTEXT_FRAMES, self.skeleton.context_frames)
         return guide + blocks * CausalBlock.LAGS + refinements + 2
 
-    def encode(self, audio: Tensor, codebooks: int, past: Past) -> Tensor:
-        return self.analyse(audio, codebooks, past).tokens
+    def encode(self, audio: Tensor, codebooks: int, past: Past, beam: int = 1) -> Tensor:
+        return self.analyse(audio, codebooks, past, beam).tokens
 
     def analyse(self, audio: Tensor, codebooks: int, past: Past, beam: int = 1) -> Encoding:
         spectrum = self.mdct(audio)
@@ -147,8 +147,8 @@ class SpectralModel(Model):
         """Audio, and the shaper's log odds that each speaker is unused."""
         _, channels, frames, _ = belief.state.shape
         log_variance = torch.cat([belief.log_variance, bounded(forecast.log_variance[..., CODED_BINS:])], -1)
-        noise = 0.7 * self.noise(channels, past.frames, frames)
-        streams = torch.addcmul(F.pad(belief.mean, (0, BINS - CODED_BINS)), (log_variance / 2).exp(), noise)
+        noise = 0.7 * self.noise(channels, past.first_frame, frames)
+        streams = torch.addcmul(F.pad(belief.mean, (0, BINS - CODED_BINS)), exp(log_variance, 0.5), noise)
         speakers = turn(streams, forecast.angle, back=True) * (
             level.amplitude * level.audible[..., None, None]
         )
@@ -192,11 +192,11 @@ class SpectralModel(Model):
             belief = replace(
                 belief,
                 mean=belief.mean + link.carry(error, belief.log_variance, rate, stages),
-                log_variance=belief.log_variance - 2 * spent,
+                log_variance=belief.log_variance.sub(spent, alpha=2),
                 spent=belief.spent + spent,
             )
         return belief, rounds
 
     def _share_out(self, importance: Tensor, stages: int) -> tuple[Tensor, Tensor]:
         nats, water = water_fill(importance, stages * self.config.stage_nats)
-        return (nats / stages).clamp(max=MAX_STAGE_NATS), water
+        return nats.div_(stages).clamp_(max=MAX_STAGE_NATS), water

@@ -66,6 +66,9 @@ class Shaper(nn.Module):
             .exp()
         )
         unused = 2 * out[..., 0] - 4
+        # A silent frame's first cells hold the end of the sound before it, which must pass as it is.
+        gain = torch.lerp(torch.ones_like(gain), gain, level.audible[..., None, None])
         if not self.training:
-            gain = gain * (2 - unused).clamp(0, 1)[..., None, None]
+            gate = (2 - unused).clamp(0, 1)
+            gain = gain * torch.lerp(past.delay(gate, -1), gate, level.audible)[..., None, None]
         return self.short_time.inverse(spectrum * self.bands.spread(gain).flatten(2, 3), past), unused

@@ -37,7 +37,7 @@ class WaveformModel(Model):
     def context_frames(self) -> int:
         return REACH_FRAMES + self.skeleton.context_frames
 
-    def encode(self, audio: Tensor, codebooks: int, past: Past) -> Tensor:
+    def encode(self, audio: Tensor, codebooks: int, past: Past, beam: int = 1) -> Tensor:
         streams = self.analyse(audio)[:, :, REACH_FRAMES:-REACH_FRAMES]
         tokens = self.skeleton.quantiser(self.skeleton.fuse(streams, past), codebooks)[0]
         frames = audio[..., self.margin : -self.margin].unflatten(-1, (-1, FRAME_SAMPLES))

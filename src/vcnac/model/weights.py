@@ -8,6 +8,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from vcnac.atomic import atomic_write
@@ -39,7 +40,8 @@ def load_model(path: Path) -> tuple[Model, str]:
     with path.open("rb") as file:
         model_id = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     description, tensors = read_described(path, "model", VERSION)
-    model = build_model(updated(ModelConfig(), description["config"]))
+    with torch.random.fork_rng([]):  # loading must not change what a seeded program draws next
+        model = build_model(updated(ModelConfig(), description["config"]))
     if {name: t.shape for name, t in model.state_dict().items()} != {
         name: t.shape for name, t in tensors.items()
     }:

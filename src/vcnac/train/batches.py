@@ -48,5 +48,4 @@ def draw_batch(corpus: Corpus, config: TrainConfig, model: Model, step: int, ran
         codebooks = min(most, 1 + int(rng.random() ** 2 * most * 1.1))
     others = LAYOUTS[:choice] if choice and rng.random() < 0.8 else LAYOUTS[:choice] + LAYOUTS[choice + 1 :]
     other = others[-1] if rng.random() < 0.5 else others[0]
-    guide_only = step < config.guide_share * config.steps
-    return Batch(torch.from_numpy(audio).float().to(model.device), codebooks, other, guide_only)
+    return Batch(torch.from_numpy(audio).float().to(model.device), codebooks, other)

@@ -19,6 +19,10 @@ VERSION = 1
 @dataclass
 class Checkpoint:
     config: TrainConfig
+    origin: dict[str, str | None]
+    """The preset's name, and the id of the model that the run began from."""
+    guide_steps: int
+    """Fixed when the run begins, so that extending it does not return to training the guide alone."""
     step: int
     """Steps taken."""
     parts: dict[str, dict[str, Tensor]]
@@ -26,7 +30,13 @@ class Checkpoint:
 
     def save(self, run: Path) -> None:
         tensors = {f"{part}/{name}": t for part, state in self.parts.items() for name, t in state.items()}
-        description = {"version": VERSION, "config": asdict(self.config), "step": self.step}
+        description = {
+            "version": VERSION,
+            "config": asdict(self.config),
+            "origin": self.origin,
+            "guide_steps": self.guide_steps,
+            "step": self.step,
+        }
         with atomic_write(run / FILE_NAME) as file:
             file.write(safetensors.torch.save(tensors, {"vcnac-checkpoint": json.dumps(description)}))
 
@@ -37,4 +47,5 @@ class Checkpoint:
         for path, tensor in tensors.items():
             part, name = path.split("/", 1)
             parts.setdefault(part, {})[name] = tensor
-        return cls(updated(TrainConfig(), description["config"]), description["step"], parts)
+        config = updated(TrainConfig(), description["config"])
+        return cls(config, description["origin"], description["guide_steps"], description["step"], parts)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -68,7 +69,9 @@ def _decode(source: Source, samples_path: Path, index_path: Path) -> None:
             recordings.append((start, audio.shape[1], len(audio), rate, np.sqrt(np.square(audio).mean())))
             start += audio.size
         if not recordings:
-            raise ValueError(f"the audio files in {source.folder} are all silent or unreadable")
+            raise ValueError(
+                f"the audio files in {os.path.commonpath(source.files)} are silent or unreadable"
+            )
     with atomic_write(index_path) as index:
         np.save(index, np.array(recordings, RECORDING))
 

@@ -13,6 +13,7 @@ from vcnac.codec import load
 from vcnac.layouts import MONO, layout_of, mix_matrix
 from vcnac.mel import mel_distance
 from vcnac.rates import DEFAULT_CODEBOOKS, SAMPLE_RATE
+from vcnac.si_sdr import si_sdr
 from vcnac.train.batches import LAYOUTS
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer
@@ -65,7 +66,7 @@ class Monitor:
         for layout, clips in self._clips.items():
             codes = codec.encode(list(clips), SAMPLE_RATE)
             decoded, source = torch.stack(codec.decode(codes)), torch.from_numpy(np.stack(clips)).float()
-            scores[f"si_sdr/{layout.name}"] = _si_sdr(source, decoded)
+            scores[f"si_sdr/{layout.name}"] = float(np.mean(list(map(si_sdr, clips, decoded.numpy()))))
             scores[f"mel_distance/{layout.name}"] = mel_distance(
                 source.flatten(0, 1), decoded.flatten(0, 1)
             ).item()
@@ -81,8 +82,3 @@ class Monitor:
         if self._board:
             mono = torch.from_numpy(mix_matrix(layout_of(len(audio)), MONO)) @ audio
             self._board.add_audio(name, mono.clamp(-1, 1), step, SAMPLE_RATE)
-
-
-def _si_sdr(source: Tensor, decoded: Tensor) -> float:
-    share = torch.cosine_similarity(source.flatten(1), decoded.flatten(1)).square()
-    return 10 * share.logit(1e-6).mean().item() / np.log(10)

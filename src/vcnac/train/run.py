@@ -10,7 +10,6 @@ import torch
 from vcnac.train.corpus import Corpus
 from vcnac.train.monitor import Monitor
 from vcnac.train.plan import starting_point
-from vcnac.train.presets import preset_named
 from vcnac.train.sources import find_sources
 from vcnac.train.team import joined_team
 from vcnac.train.trainer import Trainer
@@ -33,7 +32,7 @@ def open_run(
         if not team.leads:
             logging.getLogger("vcnac").setLevel(logging.ERROR)
         sources, held_out = find_sources(data), find_sources(validation) if validation else None
-        point = starting_point(run, preset_named(preset) if preset else None, settings or {}, start)
+        point = starting_point(run, preset, settings or {}, start)
         cache = cache or run / "audio"
         with team.leader_first():
             corpus, monitor = Corpus(sources, cache), None

@@ -34,6 +34,8 @@ class Source:
 def find_sources(data: Path) -> list[Source]:
     """`data` is a TOML file, a folder with `speech`, `music` and `effects` in it, or a plain folder."""
     if data.is_file():
+        if data.suffix.lower() != ".toml":
+            raise ValueError(f"the data must be a folder or a .toml file, not {data}")
         return _listed_in(data)
     by_kind: dict[str, list[Path]] = {}
     for file in _files_in(data):

@@ -1,6 +1,7 @@
 """The processes that train together under `torchrun`. Without it, a team of one."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,8 +33,11 @@ class Team:
         """`module`, with its gradients averaged over the team."""
         if self.size == 1:
             return module
-        # Short prefixes leave later codebooks and rounds unused.
-        return DistributedDataParallel(module, find_unused_parameters=True, broadcast_buffers=False)
+        # Buffers are equal already, and some have types that cannot be sent. Newer PyTorch warns about
+        # this way of saying so, but has no other that also holds at the start.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            # Short prefixes leave later codebooks and rounds unused.
+            return DistributedDataParallel(module, find_unused_parameters=True, broadcast_buffers=False)
 
     def mean(self, x: Tensor) -> Tensor:
         total = x.detach().clone()

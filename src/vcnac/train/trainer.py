@@ -33,6 +33,7 @@ class Trainer:
     ) -> None:
         config = self.config = start.config
         self.step, self.corpus, self.run, self.team, self.monitor = start.step, corpus, run, team, monitor
+        self._start = replace(start, parts={})
         torch.manual_seed(config.seed)
         self.model = weights.build_model(config.model)
         self.objective = Objective(self.model, config.loss, config.mixed_precision).to(team.device)
@@ -57,6 +58,8 @@ class Trainer:
 
     def steps(self) -> Iterator[float]:
         """Trains to the end, yielding each step's loss."""
+        if self.step and self.team.leads:
+            self._save_model()  # the last run may have been stopped between its two files
         bad_steps = 0
         while self.step < self.config.steps:
             losses, finite = self._take_step()
@@ -73,6 +76,7 @@ class Trainer:
 
     def _take_step(self) -> tuple[dict[str, float], bool]:
         batch = draw_batch(self.corpus, self.config, self.model, self.step, self.team.rank)
+        batch.guide_only = self.step < self._start.guide_steps
         terms, pair = self._team_objective(batch)
         logged = {}
         if self.adversarial and pair:
@@ -101,9 +105,11 @@ class Trainer:
 
     def _save(self) -> None:
         self.run.mkdir(parents=True, exist_ok=True)
-        Checkpoint(
-            self.config, self.step, {name: part.state_dict() for name, part in self.parts.items()}
-        ).save(self.run)
-        weights.save_model(self.model, self.run / weights.FILE_NAME)
+        parts = {name: part.state_dict() for name, part in self.parts.items()}
+        replace(self._start, step=self.step, parts=parts).save(self.run)
+        self._save_model()
         if self.monitor:
             self.monitor.report(self.step)
+
+    def _save_model(self) -> None:
+        weights.save_model(self.model, self.run / weights.FILE_NAME)
