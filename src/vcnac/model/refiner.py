@@ -55,8 +55,7 @@ class Refiner(nn.Module):
         with torch.no_grad():
             certainty = exp(belief.log_variance, -1).mul_(belief.mean).mul_(belief.mean).log1p_()
             variance = as_feature(belief.log_variance + level.below_peak)
-            all_channels = self._others(certainty).expand_as(certainty)
-            features = torch.stack([variance, certainty, all_channels, belief.spent.sqrt().mul_(2)], 3)
+            features = [variance, certainty, self._others(certainty), belief.spent.sqrt().mul_(2)]
             spectrum = torch.add(variance[..., :LOW_BINS], certainty[..., :LOW_BINS], alpha=0.5)
 
         state = belief.state + self.read_spectrum(spectrum.flatten(-2))
@@ -75,15 +74,20 @@ class Refiner(nn.Module):
     def _others(self, x: Tensor) -> Tensor:
         return x.mean(1, keepdim=True) if self.sees_all else x
 
-    def _embed(self, features: Tensor, context: Tensor) -> Tensor:
-        """[..., FEATURES, subframes, bins] to [..., patches, patch_width]."""
-        zones = features.to(context.dtype).flatten(3, 4).split([bins for bins, _ in ZONES], -1)
+    def _embed(self, features: list[Tensor], context: Tensor) -> Tensor:
+        """Features [..., subframes, bins] to [..., patches, patch_width]."""
+        embedded, start = [], 0
         contexts = context.unflatten(-1, (-1, CONTEXT)).split(PATCHES, -2)
-        patches = [
-            embed(torch.cat([zone.unflatten(-1, (count, -1)).transpose(-2, -3).flatten(-2), near], -1))
-            for embed, zone, near, count in zip(self.embeds, zones, contexts, PATCHES, strict=True)
-        ]
-        return torch.cat(patches, -2)
+        for embed, (bins, size), near in zip(self.embeds, ZONES, contexts, strict=True):
+            # Filled in place: stacking and then transposing would copy everything three times.
+            patches = near.new_empty(*near.shape[:-1], FEATURES * SUBFRAMES * size + CONTEXT)
+            slots = patches[..., :-CONTEXT].unflatten(-1, (FEATURES, SUBFRAMES, size))
+            for slot, feature in zip(slots.unbind(-3), features, strict=True):
+                slot.copy_(feature[..., start : start + bins].unflatten(-1, (-1, size)).transpose(-2, -3))
+            patches[..., -CONTEXT:] = near
+            embedded.append(embed(patches))
+            start += bins
+        return torch.cat(embedded, -2)
 
     def _outputs(self, patches: Tensor, certainty: Tensor) -> Tensor:
         """[..., patches, patch_width] to [..., 2, subframes, bins]."""

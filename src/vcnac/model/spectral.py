@@ -3,6 +3,7 @@
     audio -> MDCT -> level ------------------------------------------------> first token, upper 5 bits
                   -> streams -> fuse -> RVQ -------------------------------> guide tokens
                      forecast <- streams <- split <-'
+                  -> the forecast's error in each band --------------------> envelope tokens
                   -> a few rounds of: share out bits, code, refine --------> detail tokens
     audio <- shape <- inverse MDCT <- fill with noise <- refine
 
@@ -10,7 +11,7 @@ The encoder holds the decoder's belief about the spectrum and codes what that be
 the two run the same rounds. Every layer is causal and keeps its history in a `Past`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -21,6 +22,7 @@ from vcnac.model.base import Model
 from vcnac.model.belief import CODED_BINS, Belief, bounded
 from vcnac.model.config import ModelConfig
 from vcnac.model.detail import MAX_STAGE_NATS, DetailCodebooks
+from vcnac.model.encoding import Encoding, Round
 from vcnac.model.envelope import Envelope
 from vcnac.model.guide import Forecast, StreamDecoder, StreamEncoder
 from vcnac.model.layers import CausalBlock, exp
@@ -36,37 +38,8 @@ from vcnac.rates import FIRST_TOKEN_BITS, MAX_CODEBOOKS, TOKEN_BITS
 
 SHAPES = 2**FIRST_TOKEN_BITS // LEVELS
 """The first codebook is every level times this many entries of the first RVQ stage."""
-
-
-@dataclass
-class Round:
-    """One round of detail stages, as the losses need it."""
-
-    before: Belief
-    rate: Tensor
-    """Nats that each stage spends on each coefficient."""
-    log_distortion: Tensor
-    """The error variance that the water level aims at, for each coefficient."""
-
-
-@dataclass
-class Encoding:
-    """The tokens, and the steps that led to them."""
-
-    tokens: Tensor
-    level: Level
-    spectrum: Tensor
-    """Complex, of the speakers, divided by the level."""
-    target: Tensor
-    """The same, turned by the forecast's angle. Detail stages code its real part."""
-    ripple: Tensor
-    misfits: Tensor
-    """The RVQ's commitment and codebook losses."""
-    forecast: Forecast
-    envelope_error: Tensor
-    corrected: Forecast
-    belief: Belief
-    rounds: list[Round]
+NOISE_FILL = 0.7
+"""Of the deviation that is left. Noise at full strength would double the error."""
 
 
 class SpectralModel(Model):
@@ -101,6 +74,7 @@ class SpectralModel(Model):
         return self.analyse(audio, codebooks, past, beam).tokens
 
     def analyse(self, audio: Tensor, codebooks: int, past: Past, beam: int = 1) -> Encoding:
+        """Encodes, and keeps every step on the way."""
         spectrum = self.mdct(audio)
         level_index = measure_level(power_of(spectrum) / 2)
         level = Level.from_index(level_index, past)
@@ -147,14 +121,11 @@ class SpectralModel(Model):
         """Audio, and the shaper's log odds that each speaker is unused."""
         _, channels, frames, _ = belief.state.shape
         log_variance = torch.cat([belief.log_variance, bounded(forecast.log_variance[..., CODED_BINS:])], -1)
-        noise = 0.7 * self.noise(channels, past.first_frame, frames)
+        noise = NOISE_FILL * self.noise(channels, past.first_frame, frames)
         streams = torch.addcmul(F.pad(belief.mean, (0, BINS - CODED_BINS)), exp(log_variance, 0.5), noise)
-        speakers = turn(streams, forecast.angle, back=True) * (
-            level.amplitude * level.audible[..., None, None]
-        )
-        return self.shaper(
-            self.mdct.inverse(speakers, level.audible, past), belief.state, forecast.ripple, level, past
-        )
+        gain = level.amplitude * level.audible[..., None, None]
+        audio = self.mdct.inverse(turn(streams, forecast.angle, back=True) * gain, level.audible, past)
+        return self.shaper(audio, belief.state, forecast.ripple, level, past)
 
     @torch.no_grad()
     def plan(self, belief: Belief, stages: int) -> Round:

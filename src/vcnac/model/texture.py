@@ -29,8 +29,8 @@ class Noise(nn.Module):
     def forward(self, channels: int, first_frame: int, frames: int) -> Tensor:
         """[channels, frames, subframes, bins]"""
         frame = first_frame + torch.arange(frames, device=self.signs.device)
-        turn = frame * MAX_CHANNELS + torch.arange(channels, device=frame.device)[:, None]
-        rows = self.signs.unfold(0, SUBFRAMES * BINS, 1)[turn * self.STRIDE % self.PERIOD]
+        stream = frame * MAX_CHANNELS + torch.arange(channels, device=frame.device)[:, None]
+        rows = self.signs.unfold(0, SUBFRAMES * BINS, 1)[stream * self.STRIDE % self.PERIOD]
         return rows.float().unflatten(-1, (SUBFRAMES, BINS))
 
 

@@ -6,10 +6,11 @@ from torch import Tensor
 
 from vcnac.model.bands import log_power
 from vcnac.model.belief import CODED_BINS
+from vcnac.model.encoding import Encoding, Round
 from vcnac.model.envelope import QUIET
 from vcnac.model.panning import measure_panning, turn
 from vcnac.model.past import Past
-from vcnac.model.spectral import Encoding, Round, SpectralModel
+from vcnac.model.spectral import SpectralModel
 from vcnac.model.transforms import power_of
 from vcnac.train.batches import Batch
 from vcnac.train.reconstruction import Reconstruction

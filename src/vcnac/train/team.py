@@ -33,8 +33,8 @@ class Team:
         """`module`, with its gradients averaged over the team."""
         if self.size == 1:
             return module
-        # Buffers are equal already, and some have types that cannot be sent. Newer PyTorch warns about
-        # this way of saying so, but has no other that also holds at the start.
+        # The buffers are constant tables and need no sending. Newer PyTorch warns about this way of
+        # saying so, but has no other that also holds at the start.
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             # Short prefixes leave later codebooks and rounds unused.
             return DistributedDataParallel(module, find_unused_parameters=True, broadcast_buffers=False)
