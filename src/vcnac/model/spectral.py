@@ -160,9 +160,10 @@ class SpectralModel(Model):
             rounds.append(self.plan(belief, planned))
             rate, error = rounds[-1].rate, None if target is None else target - belief.mean
             spent = rate * min(stages, link.left)
+            # The stages make up for whatever the mean lacks, which its gradient would not know.
             belief = replace(
                 belief,
-                mean=belief.mean + link.carry(error, belief.log_variance, rate, stages),
+                mean=belief.mean.detach() + link.carry(error, belief.log_variance, rate, stages),
                 log_variance=belief.log_variance.sub(spent, alpha=2),
                 spent=belief.spent + spent,
             )
