@@ -104,9 +104,8 @@ class StreamDecoder:
         layout = self._output if model.renders_layouts else self._layout
 
         def decode(start: int, stop: int, past: Past) -> Tensor:
-            audio = model.decode(tokens[:, start:stop].T[None].to(model.device), layout.coded.channels, past)[
-                0
-            ]
+            chunk = tokens[:, start:stop].T.to(model.device)
+            audio = model.decode(chunk[None], layout.coded.channels, past)[0]
             return _rendered(_rendered(audio, layout.coded, layout), layout, self._output).cpu()
 
         chunks = self._chunks.run(decode, tokens.shape[1], layout.coded.channels)

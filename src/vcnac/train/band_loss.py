@@ -27,21 +27,22 @@ class MelPower(nn.Module):
 
     def forward(self, audio: Tensor) -> Tensor:
         """[..., samples] to [..., steps, bands]."""
-        return _BandPower.apply(audio, self.window, len(self.window) // 2, self.averages)
+        return _BandPower.apply(audio, self.window, self.averages)
 
 
 class _BandPower(torch.autograd.Function):
     """Autograd's own backward pass through unfold and a real FFT costs several times this one."""
 
     @staticmethod
-    def forward(ctx: Any, audio: Tensor, window: Tensor, hop: int, averages: Tensor) -> Tensor:
+    def forward(ctx: Any, audio: Tensor, window: Tensor, averages: Tensor) -> Tensor:
+        hop = len(window) // 2
         spectrum = torch.view_as_real(torch.fft.rfft(audio.unfold(-1, len(window), hop) * window))
         ctx.save_for_backward(spectrum, window, averages)
         ctx.hop, ctx.samples = hop, audio.shape[-1]
         return (spectrum.to(averages.dtype).square().flatten(-2) @ averages.repeat_interleave(2, 0)).float()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         spectrum, window, averages = ctx.saved_tensors
         # The inverse FFT counts every bin twice but the first and the last.
         weights = averages * len(window)
@@ -53,7 +54,7 @@ class _BandPower(torch.autograd.Function):
         audio = gradient.new_zeros(*gradient.shape[:-2], ctx.samples)
         for index, part in enumerate(windows):
             audio.narrow(-1, index * ctx.hop, part.shape[-2] * ctx.hop).view_as(part).add_(part)
-        return audio, None, None, None
+        return audio, None, None
 
 
 class BandLoss(nn.Module):
