@@ -33,9 +33,9 @@ def tone_numbers(audio):
     return list((np.abs(np.fft.rfft(audio, RATE)).argmax(axis=1) - 35) // 10)
 
 
-def save(path, codec, *tracks, tags=None):
+def save(path, codec, *tracks, tags=None, **options):
     """Write (audio, layout name) tracks as another program would."""
-    with av.open(str(path), "w") as container:
+    with av.open(str(path) if isinstance(path, Path) else path, "w", **options) as container:
         container.metadata.update(tags or {})
         streams = [container.add_stream(codec, rate=RATE, layout=layout) for _, layout in tracks]
         for stream, (audio, layout) in zip(streams, tracks, strict=True):
@@ -43,6 +43,11 @@ def save(path, codec, *tracks, tags=None):
             frame.sample_rate, frame.pts = RATE, 0
             container.mux(stream.encode(frame) + stream.encode(None))
     return path
+
+
+def as_file_and_pipe(path, data):
+    path.write_bytes(data)
+    return path, io.BufferedReader(Pipe(data))
 
 
 def read(source, **options):
@@ -171,13 +176,65 @@ def test_24_bits_in_four_bytes(tmp_path, shift):
     np.testing.assert_array_equal(read_audio(tmp_path / "a.wav")[0][0] * 2**23, samples)
 
 
-def test_wav_that_was_written_to_a_pipe_reads_from_a_file_or_a_pipe(tmp_path):
-    pipe = Pipe()
-    with AudioWriter(pipe, RATE, STEREO, FileFormat()) as writer:
-        writer.write(noise(2))
-    (tmp_path / "a.wav").write_bytes(pipe.getvalue())
-    for source in (tmp_path / "a.wav", io.BufferedReader(Pipe(pipe.getvalue()))):
+@pytest.mark.parametrize("rf64", ["never", "always"])
+def test_wav_that_was_written_to_a_pipe_reads_from_a_file_or_a_pipe(tmp_path, rf64):
+    pipe = save(Pipe(), "pcm_f32le", (noise(2), "stereo"), format="wav", container_options={"rf64": rf64})
+    for source in as_file_and_pipe(tmp_path / "a.wav", pipe.getvalue()):
         np.testing.assert_array_equal(read(source)[0], noise(2))
+
+
+def ogg_links(tmp_path, *layouts):
+    """Vorbis at two qualities, which have different codebooks, and then Opus."""
+    paths = [tmp_path / "1.ogg", tmp_path / "2.ogg", tmp_path / "3.opus"]
+    first, second, third = (noise(LAYOUTS[layout].channels) for layout in layouts)
+    soundfile.write(paths[0], first.T, RATE, compression_level=0.9)
+    soundfile.write(paths[1], second.T, RATE, compression_level=0.1)
+    save(paths[2], "libopus", (third, layouts[2]))
+    return paths, b"".join(path.read_bytes() for path in paths)
+
+
+def test_a_chained_ogg_is_its_links_end_to_end(tmp_path):
+    links, chain = ogg_links(tmp_path, "stereo", "stereo", "stereo")
+    expected = np.concatenate([read(path)[0] for path in links], axis=1)
+    assert expected.shape == (2, 3 * RATE)
+    for source in as_file_and_pipe(tmp_path / "chain.ogg", chain):
+        np.testing.assert_array_equal(read(source)[0], expected)
+
+
+def test_a_chained_ogg_that_changes_its_channels_says_so(tmp_path):
+    _, chain = ogg_links(tmp_path, "stereo", "stereo", "mono")
+    for source in as_file_and_pipe(tmp_path / "chain.ogg", chain):
+        with pytest.raises(ValueError, match=r"changes at 2\.00 s to mono"):
+            read(source)
+
+
+def test_the_links_before_and_after_damage_are_recovered(tmp_path):
+    first, second, third = (path.read_bytes() for path in ogg_links(tmp_path, "mono", "mono", "mono")[0])
+    (tmp_path / "chain.ogg").write_bytes(first + b"Ogg, or so" + second + third[:60])
+    with pytest.raises(ValueError, match="cut off"):
+        read(tmp_path / "chain.ogg")
+    assert read(tmp_path / "chain.ogg", recover=True)[0].shape == (1, 2 * RATE)
+
+
+def test_m4a_has_its_own_length_and_is_refused_on_a_pipe_by_cause(tmp_path):
+    path = save(tmp_path / "a.m4a", "aac", (noise(2, 5 * RATE), "stereo"))
+    file, pipe = as_file_and_pipe(path, path.read_bytes())
+    assert read(file)[0].shape == (2, 5 * RATE)
+    with pytest.raises(ValueError, match="cannot come through a pipe"):
+        read(pipe)
+
+
+def test_cover_art_is_passed_over(tmp_path):
+    path = save(
+        tmp_path / "a.mp3", "libmp3lame", (tones(2), "stereo"), container_options={"id3v2_version": "0"}
+    )
+    plain = read(path)[0]
+    frames = {b"TIT2": b"\0Song", b"APIC": b"\0image/jpeg\0\3\0\xff\xd8" + b"\xff\xfb\x90\0" * 9}
+    tag = b"".join(name + struct.pack(">IH", len(body), 0) + body for name, body in frames.items())
+    path.write_bytes(b"ID3\3\0\0" + struct.pack(">I", len(tag)) + tag + path.read_bytes())
+    audio, reader = read(path)
+    assert (audio.shape, reader.tags) == ((2, RATE), {"title": "Song"})
+    np.testing.assert_array_equal(audio, plain)
 
 
 @pytest.mark.parametrize("depth", ["16", "float"])
@@ -276,10 +333,6 @@ def test_other_peoples_files_read_as_libsndfile_reads_them_or_are_refused_by_cau
     paths = find_audio(shared / "data/formats")
     assert len(paths) > 80
     for path in paths:
-        if not path.read_bytes().startswith((b"RIF", b"RF64", b"fLaC", b"OggS")):  # Audio in name only.
-            with pytest.raises(ValueError):
-                read_audio(path)
-            continue
         if causes := [cause for pattern, cause in REFUSED.items() if path.match(pattern)]:
             with pytest.raises(ValueError, match=causes[0]):
                 read_audio(path)

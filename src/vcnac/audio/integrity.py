@@ -1,14 +1,15 @@
 """Faults that FFmpeg passes over in silence, giving noise or half a recording."""
 
+import io
 import struct
 from pathlib import Path
 from typing import BinaryIO
 
+from vcnac.audio import ogg
+
 # A program that writes WAV to a pipe cannot know the size, and claims one of these.
 _UNKNOWN_WAV_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
 _WAV_LINEAR_FORMATS = (1, 3)
-_OGG_PAGE_HEADER = 27
-_OGG_LARGEST_PAGE = _OGG_PAGE_HEADER + 255 + 255 * 255
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 
 
@@ -20,21 +21,34 @@ def check_signature(start: bytes) -> None:
         raise ValueError("big-endian WAV (RIFX) is not supported; convert it with `sox in.wav -L out.wav`")
 
 
+def is_wav(start: bytes) -> bool:
+    return start[:4] in (b"RIFF", b"RF64", b"BW64") and start[8:12] == b"WAVE"
+
+
+def is_endless_wav(start: bytes) -> bool:
+    """Whether these first bytes are WAV's and state no size. FFmpeg would stop at what stands in for one."""
+    try:
+        return is_wav(start) and _wav_size(io.BytesIO(start)) is None
+    except ValueError:  # The samples start later.
+        return False
+
+
 def bytes_missing(path: Path) -> int:
     """How far a WAV, Ogg or Matroska file falls short of the size that it states; else 0."""
     size = path.stat().st_size
     with path.open("rb") as file:
         start = file.read(256)
-        if start[:4] in (b"RIFF", b"RF64", b"BW64") and start[8:12] == b"WAVE":
-            return max(0, _wav_size(file) - size)
-        if start.startswith(b"OggS"):
+        if is_wav(start):
+            return max(0, (_wav_size(file) or 0) - size)
+        if start.startswith(ogg.SIGNATURE):
             return max(0, _ogg_size(file, size) - size)
         if start.startswith(b"\x1a\x45\xdf\xa3"):
             return max(0, _matroska_size(start) - size)
     return 0
 
 
-def _wav_size(file: BinaryIO) -> int:
+def _wav_size(file: BinaryIO) -> int | None:
+    """Where the samples end, if the header knows."""
     position, long_size = 12, 0
     while True:
         file.seek(position)
@@ -43,8 +57,9 @@ def _wav_size(file: BinaryIO) -> int:
             raise ValueError("the WAV file is cut off or damaged before its samples start")
         name, size = struct.unpack_from("<4sI", chunk)
         if name == b"data":
-            known = not any(size in sizes for sizes in _UNKNOWN_WAV_SIZES)
-            return position + 8 + (size if known else long_size)
+            if any(size in sizes for sizes in _UNKNOWN_WAV_SIZES):
+                return position + 8 + long_size if long_size else None
+            return position + 8 + size
         if name == b"ds64" and len(chunk) == 24:
             (long_size,) = struct.unpack_from("<Q", chunk, 16)
         if name == b"fmt " and len(chunk) == 24:
@@ -58,12 +73,12 @@ def _wav_size(file: BinaryIO) -> int:
 
 
 def _ogg_size(file: BinaryIO, size: int) -> int:
-    tail_start = file.seek(max(0, size - _OGG_LARGEST_PAGE))
+    tail_start = file.seek(max(0, size - ogg.LARGEST_PAGE))
     tail = file.read()
-    page = tail.rfind(b"OggS\0")
+    page = tail.rfind(ogg.SIGNATURE)
     if page < 0:
         return size
-    table = page + _OGG_PAGE_HEADER
+    table = page + ogg.PAGE_HEADER
     segments = int.from_bytes(tail[table - 1 : table])
     return tail_start + table + segments + sum(tail[table : table + segments])
 

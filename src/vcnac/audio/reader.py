@@ -1,18 +1,18 @@
 """Reads any audio that FFmpeg decodes, block by block, with each speaker in its place."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Self
 
 import av
 import numpy as np
 from av.container import InputContainer
 
-from vcnac.audio.integrity import bytes_missing, check_signature
+from vcnac.audio.demuxing import open_parts
+from vcnac.audio.integrity import bytes_missing
 from vcnac.audio.tags import read_tags
 from vcnac.blocks import regroup
 from vcnac.folders import find_files
@@ -25,9 +25,6 @@ AUDIO_SUFFIXES = frozenset(f".{name}" for name in f"{_SOUND} {_FILM}".split())
 
 # Lossy formats count their encoder's start-up and padding in the length that they state.
 _LOSSY_SLACK_SECONDS = 0.25
-
-# Left alone, FFmpeg studies 5 s of a WAV stream before giving any, though the header says it all.
-_LIVE_WAV_OPTIONS = {"analyzeduration": "100000", "max_probe_packets": "4"}
 
 
 @dataclass(frozen=True)
@@ -45,11 +42,20 @@ class AudioReader:
     def __init__(self, source: Path | BufferedReader, options: ReadOptions | None = None) -> None:
         options = options or ReadOptions()
         self.warnings: list[str] = []
-        self._recover = options.recover
-        self._first_time: int | None = None
+        self._recover, self._track = options.recover, options.track
+        self._samples = 0
+        is_file = isinstance(source, Path) and source.is_file()
+        self._is_pipe = not (is_file if isinstance(source, Path) else source.seekable())
+        if isinstance(source, Path) and is_file and (missing := bytes_missing(source)):
+            self._damaged(f"the file is cut off, at least {missing} bytes short")
         with ExitStack() as resources:
-            self._container = self._open(source, resources)
-            self._stream = _audio_track(self._container, options.track)
+            self._parts = resources.enter_context(closing(open_parts(source)))
+            try:
+                self._begin(next(self._parts))
+            except av.FFmpegError as error:
+                raise ValueError(
+                    f"not an audio file, or one that is damaged or cut off ({error.strerror})"
+                ) from error
             self._channels = self._stream.channels
             self.sample_rate: int = self._stream.sample_rate
             self.layout, self._matrix = _speaker_map(self._stream.layout, options)
@@ -71,46 +77,49 @@ class AudioReader:
                 raise ValueError("the audio has NaN or infinite samples")
             yield self._matrix @ block
 
-    def _open(self, source: Path | BufferedReader, resources: ExitStack) -> InputContainer:
-        file = resources.enter_context(source.open("rb")) if isinstance(source, Path) else source
-        start = file.peek(4)
-        check_signature(start)
-        options = _LIVE_WAV_OPTIONS if start.startswith((b"RIFF", b"RF64")) and not file.seekable() else {}
-        # `read1` hands over what a pipe holds, without waiting for a full buffer.
-        media: object = file if file.seekable() else SimpleNamespace(read=file.read1)
-        if isinstance(source, Path) and source.is_file():
-            media = str(source.absolute())  # FFmpeg would take the start of "take:1.wav" for a protocol.
-            if missing := bytes_missing(source):
-                self._damaged(f"the file is cut off, at least {missing} bytes short")
-        try:
-            return resources.enter_context(
-                av.open(media, "r", container_options=options, metadata_errors="surrogateescape")
-            )
-        except av.FFmpegError as error:
-            raise ValueError(
-                f"not an audio file, or one that is damaged or cut off ({error.strerror})"
-            ) from error
+    def _begin(self, part: InputContainer) -> None:
+        self._container, self._stream = part, _audio_track(part, self._track)
+        self._first_time: int | None = None
 
     def _checked_pieces(self) -> Iterator[np.ndarray]:
-        samples, fault = 0, None
+        yield from self._part_pieces()
+        try:
+            for part in self._parts:
+                self._begin(part)
+                yield from self._part_pieces()
+        except av.FFmpegError:
+            self._damaged(f"the audio is damaged or cut off at {self._time}")
+        if not self._samples:
+            raise ValueError("the file holds no samples")
+
+    def _part_pieces(self) -> Iterator[np.ndarray]:
+        start, pieces = self._samples, self._decoded_pieces()
+        stated = self._stated_samples()
+        if stated and self._stream.codec_context.name == "aac":
+            pieces = _without_padding(pieces, stated)
+        for piece in pieces:
+            self._samples += piece.shape[1]
+            yield piece
+        if stated and self._samples:
+            yield self._shortfall(self._samples - start, stated)
+
+    def _decoded_pieces(self) -> Iterator[np.ndarray]:
+        fault = None
         to_float = av.AudioResampler("flt")
         self._stream.codec_context.options = {"err_detect": "crccheck+explode"}
         for packet in self._packets():
             try:
                 pieces = self._decode(packet, to_float)
             except av.FFmpegError:
-                fault = f"the audio is damaged or cut off at {samples / self.sample_rate:.2f} s"
+                fault = f"the audio is damaged or cut off at {self._time}"
                 continue
             for piece in pieces:
                 if fault:
                     self._damaged(fault)
-                samples, fault = samples + piece.shape[1], None
+                fault = None
                 yield piece
         if fault and self._container.format.name != "mp3":  # Taggers append all sorts of things to MP3.
             self._damaged(fault)
-        if not samples:
-            raise ValueError("the file holds no samples")
-        yield self._shortfall(samples)
 
     def _packets(self) -> Iterator[av.Packet]:
         try:
@@ -121,7 +130,11 @@ class AudioReader:
                 if packet.size or packet.pts is None:
                     yield packet
         except av.FFmpegError as error:
-            self._damaged(f"the file is damaged ({error.strerror})")
+            if self._is_pipe and not self._samples:
+                raise ValueError(
+                    "it is damaged, or in a format such as MP4 that cannot come through a pipe; name the file"
+                ) from error
+            self._damaged(f"the file is damaged at {self._time} ({error.strerror})")
 
     def _decode(self, packet: av.Packet, to_float: av.AudioResampler) -> list[np.ndarray]:
         if self._stream.codec_context.name == "pcm_f24le":
@@ -130,22 +143,25 @@ class AudioReader:
         for frame in self._stream.decode(packet):
             if (frame.sample_rate, frame.layout.nb_channels) != (self.sample_rate, self._channels):
                 raise ValueError(
-                    f"the audio changes midway to {frame.layout.name} at {frame.sample_rate} Hz;"
-                    " convert it to one layout and sample rate first"
+                    f"the audio changes at {self._time} to {frame.layout.name} at {frame.sample_rate} Hz;"
+                    " split it there, or convert it to one layout and sample rate"
                 )
             pieces += [part.to_ndarray().reshape(-1, self._channels).T for part in to_float.resample(frame)]
         return pieces
 
-    def _shortfall(self, samples: int) -> np.ndarray:
-        """Check the length against the one that the file states, and return any silence that is owed."""
+    def _stated_samples(self) -> int | None:
         stream, kind, codec = self._stream, self._container.format.name, self._stream.codec_context.name
         # Elsewhere the length is a guess from the bitrate. An MP3 with a start delay has a header stating it.
         is_stated = kind in ("aiff", "flac", "ogg") or "mp4" in kind or (kind == "mp3" and stream.start_time)
-        stated = samples
-        if is_stated and stream.duration and stream.time_base:
-            # FFmpeg gives Ogg Opus the time of its end for a duration, and a recorded broadcast starts late.
-            ticks = stream.duration - ((stream.start_time or 0) if (kind, codec) == ("ogg", "opus") else 0)
-            stated = round(ticks * stream.time_base * self.sample_rate)
+        if not (is_stated and stream.duration and stream.time_base):
+            return None
+        # FFmpeg gives Ogg Opus the time of its end for a duration, and a recorded broadcast starts late.
+        ticks = stream.duration - ((stream.start_time or 0) if (kind, codec) == ("ogg", "opus") else 0)
+        return round(ticks * stream.time_base * self.sample_rate)
+
+    def _shortfall(self, samples: int, stated: int) -> np.ndarray:
+        """Check the length against the one that the file states, and return any silence that is owed."""
+        kind, codec = self._container.format.name, self._stream.codec_context.name
         slack = 0 if kind in ("aiff", "flac") else _LOSSY_SLACK_SECONDS * self.sample_rate
         if stated - samples > slack:
             self._damaged(
@@ -156,6 +172,10 @@ class AudioReader:
         # at 0 instead, and so trims a few milliseconds too many from the end.
         overtrimmed = codec == "vorbis" and self._first_time == 0 and 0 < stated - samples <= slack
         return np.zeros((self._channels, stated - samples if overtrimmed else 0), np.float32)
+
+    @property
+    def _time(self) -> str:
+        return f"{self._samples / self.sample_rate:.2f} s"
 
     def _damaged(self, problem: str) -> None:
         if not self._recover:
@@ -203,6 +223,18 @@ def _speaker_map(stored: av.AudioLayout, options: ReadOptions) -> tuple[Layout, 
             f"layout {found.name} is not supported; --downmix 5.1 mixes it down. The layouts are {SUPPORTED}"
         )
     return layout, mix_matrix(found, layout)
+
+
+def _without_padding(pieces: Iterator[np.ndarray], stated: int) -> Iterator[np.ndarray]:
+    """FFmpeg delivers all of AAC's last frame. If more frames follow, the stated length was wrong."""
+    position = 0
+    held: list[np.ndarray] = []
+    for piece in pieces:
+        yield from held
+        wanted = stated - position
+        position += piece.shape[1]
+        piece, *held = np.split(piece, [wanted] if 0 < wanted < piece.shape[1] else [], axis=1)
+        yield piece
 
 
 def _padded_24_bit(packet: bytes, channels: int) -> np.ndarray:
