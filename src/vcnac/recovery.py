@@ -6,9 +6,10 @@ from itertools import groupby, product
 
 import numpy as np
 
-from vcnac import container
-from vcnac.container import HEADER_BYTES, Block, End, Header
+from vcnac import records
+from vcnac.container import Writer
 from vcnac.rates import FRAME_RATE, frame_count, sample_count
+from vcnac.records import HEADER_BYTES, Block, End, Header
 
 # Without a limit, a few bytes claiming a far-off position would decode to years of silence.
 MAX_MISSING_SECONDS = 3600
@@ -18,11 +19,11 @@ def recover(data: bytes) -> tuple[bytes, list[str]]:
     """A file with each intact block at its own time and silence between, and a list of what was wrong."""
     problems = []
     header_bytes = _mended(data[:HEADER_BYTES])
-    header, tag_bytes = container.parse_header(header_bytes)
-    seed = container.seed_of(header_bytes)
+    header, tag_bytes = records.parse_header(header_bytes)
+    seed = records.seed_of(header_bytes)
     if not data.startswith(header_bytes):
         problems.append("a damaged byte in the header was mended")
-    tags = container.parse_tags(data[HEADER_BYTES : HEADER_BYTES + tag_bytes], seed) if tag_bytes else {}
+    tags = records.parse_tags(data[HEADER_BYTES : HEADER_BYTES + tag_bytes], seed) if tag_bytes else {}
     if tags is None:
         problems.append("the tags are lost")
     header.tags.update(tags or {})
@@ -41,12 +42,12 @@ def recover(data: bytes) -> tuple[bytes, list[str]]:
         raise ValueError(f"the file claims over {MAX_MISSING_SECONDS} s more audio than it has room for")
 
     rebuilt = io.BytesIO()
-    writer = container.Writer(rebuilt, header)
+    writer = Writer(rebuilt, header)
     starts = range(0, frames, header.block_frames)
     for start in starts:
         tokens = np.zeros((header.codebooks, header.block_frames), np.int64)  # These decode to silence.
         if block := blocks.get(start):
-            tokens[:, : block.frames] = container.unpack(block.payload, header.codebooks, block.frames)
+            tokens[:, : block.frames] = records.unpack(block.payload, header.codebooks, block.frames)
         writer.write(tokens[:, : frames - start])
     writer.finish(samples)
 
@@ -66,7 +67,7 @@ def _mended(header_bytes: bytes) -> bytes:
     """Nothing decodes without the header, and it is short enough to try every change of one byte."""
     for position, value in product(range(len(header_bytes)), range(256)):
         candidate = header_bytes[:position] + bytes([value]) + header_bytes[position + 1 :]
-        if container.is_intact(candidate):
+        if records.is_intact(candidate):
             return candidate
     return header_bytes
 
@@ -77,11 +78,11 @@ def _intact_records(data: bytes, header: Header, seed: int) -> tuple[dict[int, B
     end = None
     file = io.BytesIO(data)
     position = HEADER_BYTES
-    while (position := data.find(container.BLOCK_MARK[:1], position)) >= 0:
+    while (position := data.find(records.BLOCK_MARK[:1], position)) >= 0:
         file.seek(position)
         record = None
         with suppress(EOFError):
-            record = container.read_record(file, header, seed)
+            record = records.read_record(file, header, seed)
         if isinstance(record, Block):
             blocks.setdefault(record.first_frame, record)
         elif record:
