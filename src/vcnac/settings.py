@@ -1,5 +1,6 @@
 """Frozen dataclasses from stored or hand-written tables."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass, replace
@@ -10,8 +11,10 @@ Settings = TypeVar("Settings")
 
 
 def read_toml(path: Path) -> dict[str, object]:
+    data = path.read_bytes()
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        # Notepad may start the file with a byte-order mark, and PowerShell writes UTF-16.
+        return tomllib.loads(data.decode(json.detect_encoding(data)))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"{path} is not a UTF-8 TOML file: {error}") from error
 
@@ -19,7 +22,7 @@ def read_toml(path: Path) -> dict[str, object]:
 def updated(settings: Settings, table: object, prefix: str = "") -> Settings:
     """`settings` with the values in `table`. An unknown name or a value of the wrong type fails by name."""
     if not isinstance(table, Mapping):
-        raise ValueError(f"setting {prefix.rstrip('.')!r} must be a table, not {table!r}")
+        raise ValueError(f"setting {prefix.rstrip('.') or 'config'!r} must be a table, not {table!r}")
     known = [field.name for field in fields(settings)]  # type: ignore[arg-type]
     changes = {}
     for name, value in table.items():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from vcnac.atomic import atomic_write
 from vcnac.model.base import Model
@@ -21,6 +23,7 @@ from vcnac.settings import updated
 FILE_NAME = "model.safetensors"
 SHIPPED = Path(__file__).parents[1] / "weights" / "default.safetensors"
 VERSION = 1
+_MISMATCH = "its weights do not match its config"
 
 
 def build_model(config: ModelConfig) -> Model:
@@ -40,14 +43,46 @@ def load_model(path: Path) -> tuple[Model, str]:
     with path.open("rb") as file:
         model_id = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     description, tensors = read_described(path, "model", VERSION)
-    with torch.random.fork_rng([]):  # loading must not change what a seeded program draws next
-        model = build_model(updated(ModelConfig(), description["config"]))
+    try:
+        return _restored(updated(ModelConfig(), description.get("config")), tensors).eval(), model_id
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _restored(config: ModelConfig, tensors: dict[str, Tensor]) -> Model:
+    # Loading must not change what a seeded program draws next.
+    with torch.random.fork_rng([]), _BlankLayers(sum(t.numel() for t in tensors.values())):
+        model = build_model(config)
     if {name: t.shape for name, t in model.state_dict().items()} != {
         name: t.shape for name, t in tensors.items()
     }:
-        raise ValueError(f"{path} is damaged: its weights do not match its config")
+        raise ValueError(_MISMATCH)
     model.load_state_dict(tensors)
-    return model.eval(), model_id
+    return model
+
+
+class _BlankLayers(TorchFunctionMode):
+    """Layers built in this mode skip their random start, and may hold `budget` weights between them.
+
+    So a small file cannot claim a huge model. The meta device would not do: the model computes its fixed
+    tables as it is built, and those are not stored.
+    """
+
+    def __init__(self, budget: int) -> None:
+        super().__init__()
+        self._budget = budget
+
+    def __torch_function__(
+        self, func: Callable, types: object, args: tuple = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in (nn.init.kaiming_uniform_, nn.init.uniform_, nn.init.normal_):
+            return kwargs["tensor"]
+        if func is torch.empty:
+            self._budget -= func(*args, **kwargs | {"device": "meta"}).numel()
+            if self._budget < 0:
+                raise ValueError(_MISMATCH)
+        return func(*args, **kwargs)
 
 
 def read_described(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -60,5 +95,5 @@ def read_described(path: Path, kind: str, version: int) -> tuple[dict[str, Any],
                     f"{path} is a {kind} of version {description['version']}; upgrade vcnac to load it"
                 )
             return description, {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
+    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError, RecursionError) as error:
         raise ValueError(f"{path} is not a vcnac {kind}, or is damaged") from error

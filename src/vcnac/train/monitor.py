@@ -20,6 +20,7 @@ from vcnac.train.mixer import Mixer
 
 log = logging.getLogger(__name__)
 
+LOG_NAME = "log.jsonl"
 CLIPS, SECONDS = 6, 2
 """For each layout."""
 SEED = 2**32 + 1
@@ -50,7 +51,7 @@ class Monitor:
     def report(self, step: int) -> None:
         """Scores the model just saved, and writes out everything since the last report."""
         self._records.append({"step": step} | self._validate(step))
-        with (self._run / "log.jsonl").open("a") as file:
+        with (self._run / LOG_NAME).open("a") as file:
             for record in self._records:
                 file.write(json.dumps({name: round(value, 4) for name, value in record.items()}) + "\n")
                 for name, value in record.items():

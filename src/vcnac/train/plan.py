@@ -12,6 +12,7 @@ from vcnac.settings import updated
 from vcnac.train import checkpoint
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.config import TrainConfig
+from vcnac.train.monitor import LOG_NAME
 from vcnac.train.presets import preset_named
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,8 @@ def starting_point(
         return _resumed(Checkpoint.load(run), {"--preset": preset, "--from": start_id}, settings)
     if (run / weights.FILE_NAME).exists():
         raise ValueError(f"{run} holds a model but no checkpoint; start a new run from it with --from")
+    if (run / LOG_NAME).exists():  # A run writes its log only after its first checkpoint.
+        raise ValueError(f"{run} holds a {LOG_NAME} but no checkpoint; move it, or use another folder")
     origin = {"--preset": preset or "default", "--from": start_id}
     if trained is None:
         return _new(updated(base, settings), origin, {})
