@@ -153,4 +153,4 @@ def test_a_missing_extra_is_named(run, monkeypatch):
     monkeypatch.delitem(sys.modules, "vcnac.evaluate.report", raising=False)
     monkeypatch.delitem(sys.modules, "vcnac.evaluate.plots", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    assert 'pip install ".[eval]"' in run(status=1)[1]
+    assert 'pip install "vcnac[eval]"' in run(status=1)[1]

@@ -150,5 +150,7 @@ def test_snac_counts_each_scale(source_in, tmp_path):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(ValueError, match=r'mimi: transformers is not installed.*pip install "\.\[peers\]"'):
+    with pytest.raises(
+        ValueError, match=r'mimi: transformers is not installed.*pip install "vcnac\[peers\]"'
+    ):
         Choice.parse("mimi").open()
