@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from vcnac.codec import Codec, load
     from vcnac.codes import Codes
     from vcnac.streaming import StreamDecoder, StreamEncoder
+    from vcnac.tokens import TokenStore as TokenStore  # Not in __all__: it needs the extra `tokens`.
 
 __all__ = ["Codec", "Codes", "StreamDecoder", "StreamEncoder", "load"]
 
@@ -16,6 +17,7 @@ _HOMES = {
     "Codes": "codes",
     "StreamDecoder": "streaming",
     "StreamEncoder": "streaming",
+    "TokenStore": "tokens",
 }
 
 

@@ -1,0 +1,64 @@
+"""The vectors behind the tokens.
+
+Only the stages of the residual quantiser have them: every codebook of the waveform presets, but only the
+first `guide_tokens` of the default model. What its later tokens add depends on the tokens before them.
+"""
+
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vcnac import rates
+from vcnac.codec import Audio, Codec
+from vcnac.codes import Codes
+from vcnac.layouts import Layout, layout_of
+from vcnac.model.rvq import ResidualQuantiser, Stage
+from vcnac.model.skeleton import Skeleton
+from vcnac.samples import as_samples
+
+
+def codebook_vectors(codec: Codec) -> list[Tensor]:
+    """A table [entries, width], indexed by token, for each leading codebook that has vectors.
+
+    The default model's first token also holds the frame's level, which has no vector: its table repeats.
+    """
+    sizes = [2**bits for bits in rates.token_bits(len(_quantiser(codec).stages))]
+    return [_vectors(codec, codebook, torch.arange(size)) for codebook, size in enumerate(sizes)]
+
+
+def quantised_latent(codec: Codec, codes: Codes) -> Tensor:
+    """[frames, width]: the sum of the tokens' vectors, over the codebooks that have them."""
+    if not isinstance(codes, Codes):
+        raise ValueError("quantised_latent takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
+    rows = codes.tokens[: len(_quantiser(codec).stages)]
+    vectors = (_vectors(codec, codebook, row) for codebook, row in enumerate(rows))
+    return sum(vectors, next(vectors))
+
+
+def continuous_latent(
+    codec: Codec, audio: Audio, sample_rate: int, *, layout: str | Layout | None = None
+) -> Tensor:
+    """[frames, width]: what the encoder hands to the quantiser. No other thread may use `codec` meanwhile."""
+    samples = as_samples(audio)
+    if not samples.size:
+        raise ValueError("the audio has no samples")
+    encoder = codec.encoder(sample_rate, layout or layout_of(len(samples)), codebooks=1)
+    pieces: list[Tensor] = []
+    with _quantiser(codec).register_forward_pre_hook(lambda _, inputs: pieces.append(inputs[0][0].cpu())):
+        # More than a second would be split into chunks, which reach the quantiser in any order.
+        for second in np.split(samples, range(sample_rate, samples.shape[1], sample_rate), 1):
+            encoder.push(second)
+        encoder.flush()
+    return torch.cat(pieces).float()
+
+
+@torch.no_grad()
+def _vectors(codec: Codec, codebook: int, tokens: Tensor) -> Tensor:
+    stage = cast(Stage, _quantiser(codec).stages[codebook])
+    return stage.vector(tokens.to(codec.model.device) % len(stage.codebook)).cpu()
+
+
+def _quantiser(codec: Codec) -> ResidualQuantiser:
+    return cast(Skeleton, codec.model.skeleton).quantiser

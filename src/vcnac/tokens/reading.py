@@ -1,0 +1,118 @@
+"""Reads a corpus ahead of the codec, in batches of bounded size."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+
+from vcnac import rates
+from vcnac.audio import AudioReader
+from vcnac.layouts import Layout
+from vcnac.samples import check_peak, peak_of
+from vcnac.tokens.shards import Source
+
+# Sizes are samples times channels, as they will be held: at 48 kHz or more.
+LONG_SIZE = 2**23
+BATCH_SIZE = 2**25
+BATCH_FILES = 256
+MAX_READERS = 8
+
+Item = TypeVar("Item")
+
+
+class Clip(NamedTuple):
+    source: Source
+    audio: np.ndarray
+    sample_rate: int
+    layout: Layout
+
+
+class Failure(NamedTuple):
+    path: str
+    reason: str
+
+    @classmethod
+    def of(cls, source: Source, error: ValueError | OSError) -> "Failure":
+        # The reader's advice names options of `vcnac encode`.
+        reason = getattr(error, "strerror", None) or str(error).partition("; --")[0]
+        return cls(source.path.encode(errors="backslashreplace").decode(), reason)
+
+
+@dataclass
+class Reading:
+    """What became of some consecutive files."""
+
+    clips: list[Clip] = field(default_factory=list)
+    long: list[Source] = field(default_factory=list)
+    """Too long to hold, and left to be streamed."""
+    failures: list[Failure] = field(default_factory=list)
+
+
+def read_batches(corpus: Path, sources: Iterable[Source]) -> Iterator[Reading]:
+    return one_ahead(_batches(_read_in_parallel(corpus, sources)))
+
+
+def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """Makes each item on another thread, while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: next(items, None))
+        while (item := coming.result()) is not None:
+            coming = pool.submit(lambda: next(items, None))
+            yield item
+
+
+def _batches(results: Iterator[Clip | Source | Failure]) -> Iterator[Reading]:
+    batch, size = Reading(), 0
+    for count, result in enumerate(results, 1):
+        if isinstance(result, Clip):
+            batch.clips.append(result)
+            size += _size(result.audio, result.sample_rate)
+        elif isinstance(result, Source):
+            batch.long.append(result)
+        else:
+            batch.failures.append(result)
+        if size >= BATCH_SIZE or count % BATCH_FILES == 0:
+            yield batch
+            batch, size = Reading(), 0
+    yield batch
+
+
+def _read_in_parallel(corpus: Path, sources: Iterable[Source]) -> Iterator[Clip | Source | Failure]:
+    readers = min(torch.get_num_threads(), MAX_READERS)
+    coming: deque[Future[Clip | Source | Failure]] = deque()
+    with ThreadPoolExecutor(readers) as pool:  # Not `pool.map`, which would read everything at once.
+        for source in sources:
+            coming.append(pool.submit(_read, corpus, source))
+            if len(coming) > readers:
+                yield coming.popleft().result()
+        yield from (future.result() for future in coming)
+
+
+def _read(corpus: Path, source: Source) -> Clip | Source | Failure:
+    """Checks all that the codec would, since one bad clip would fail its whole batch."""
+    try:
+        source.path.encode()
+    except UnicodeEncodeError:
+        return Failure.of(source, ValueError("its name is not UTF-8, which Parquet requires"))
+    try:
+        with AudioReader(corpus / source.path) as reader:
+            rate = rates.check_sample_rate(reader.sample_rate)
+            blocks, size = [], 0
+            for block in reader.blocks():
+                check_peak(peak_of(block))
+                blocks.append(block)
+                size += _size(block, rate)
+                if size > LONG_SIZE:  # Not by the stated length, which may be missing or wrong.
+                    return source
+            return Clip(source, np.concatenate(blocks, 1), rate, reader.layout)
+    except (ValueError, OSError) as error:
+        return Failure.of(source, error)
+
+
+def _size(audio: np.ndarray, sample_rate: int) -> int:
+    return audio.size * max(sample_rate, rates.SAMPLE_RATE) // sample_rate

@@ -1,0 +1,144 @@
+"""Brings a store up to date with a folder of audio.
+
+The shards are the only record of what is done, and each appears whole or not at all. So a run can be killed
+at any moment, and the next need not know how the work was divided.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from vcnac import rates
+from vcnac.atomic import atomic_write
+from vcnac.audio import AudioReader
+from vcnac.codec import Codec
+from vcnac.codes import Codes
+from vcnac.files.job import FILE_STEP_SECONDS
+from vcnac.layouts import Layout
+from vcnac.tokens import processes
+from vcnac.tokens.planning import Plan, find_sources, prepare_store
+from vcnac.tokens.reading import Clip, Failure, one_ahead, read_batches
+from vcnac.tokens.shards import Origin, Source
+from vcnac.tokens.writer import ShardWriter
+
+FAILURES = ".failures.jsonl"
+"""Hidden, like the lock, or other readers would take it for data."""
+
+Progress = Callable[[int, int, list[Failure]], None]
+"""Called with this process's files done, its files in all, and the failures since the last call."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of all processes together."""
+
+    added: int
+    seconds: float
+    """Of the audio added."""
+    unchanged: int
+    missing: int
+    failures: list[Failure]
+
+
+def tokenize_folder(
+    codec: Codec,
+    corpus: str | Path,
+    store: str | Path,
+    codebooks: int = rates.DEFAULT_CODEBOOKS,
+    effort: int = rates.DEFAULT_EFFORT,
+    prune: bool = False,
+    progress: Progress = lambda done, total, failures: None,
+) -> Outcome:
+    """With `prune`, rows whose file is gone are dropped. In a process group, every process must call this."""
+    rates.check_codebooks(codebooks, codec.model.max_codebooks)
+    rates.check_effort(effort)
+    corpus, store, origin = Path(corpus), Path(store), Origin(codec.model_id, int(codebooks))
+    if len(set(processes.from_all(origin))) > 1:
+        raise ValueError("the processes of this job have different models or bitrates")
+    with ExitStack() as lock:
+
+        def prepare() -> Plan:
+            sources = find_sources(corpus)
+            _lock(store, lock)
+            return prepare_store(store, origin, sources, prune)
+
+        plan = processes.from_leader(prepare)
+        share = processes.own_share(plan.sources)
+        done, seconds = 0, 0.0
+        failures: list[Failure] = []
+        with ShardWriter(store, origin) as writer:
+            for coded, failed in _encode_all(codec, corpus, share, codebooks, effort):
+                writer.add(coded)
+                failures += failed
+                done += len(coded) + len(failed)
+                seconds += sum(codes.samples / codes.sample_rate for _, codes in coded)
+                progress(done, len(share), failed)
+        # All must wait here: torchrun ends the job as soon as one process exits with an error.
+        results = processes.from_all((seconds, failures))
+        failures = sorted(failure for _, failed in results for failure in failed)
+        processes.from_leader(lambda: _list_failures(store / FAILURES, failures))
+    seconds = sum(seconds for seconds, _ in results)
+    return Outcome(len(plan.sources) - len(failures), seconds, plan.unchanged, plan.missing, failures)
+
+
+def _lock(store: Path, held: ExitStack) -> None:
+    """The system releases the lock when its process dies."""
+    if store.exists() and not store.is_dir():
+        raise ValueError(f"a store is a folder, and {store} is not one")
+    store.mkdir(parents=True, exist_ok=True)
+    try:
+        held.enter_context(FileLock(store / ".lock", timeout=0))
+    except Timeout:
+        raise ValueError(f"another run is writing to {store}") from None
+
+
+def _encode_all(
+    codec: Codec, corpus: Path, sources: list[Source], codebooks: int, effort: int
+) -> Iterator[tuple[list[tuple[Source, Codes]], list[Failure]]]:
+    for batch in read_batches(corpus, sources):
+        yield _encode_clips(codec, batch.clips, codebooks, effort), batch.failures
+        batch.clips.clear()
+        for source in batch.long:
+            try:
+                yield [(source, _encode_long(codec, corpus / source.path, codebooks, effort))], []
+            except (ValueError, OSError) as error:
+                yield [], [Failure.of(source, error)]
+
+
+def _encode_clips(codec: Codec, clips: list[Clip], codebooks: int, effort: int) -> list[tuple[Source, Codes]]:
+    # One call takes one sample rate. Mono, stereo and 5.1 can share it; another layout must be named.
+    calls: dict[tuple[int, Layout | None], list[Clip]] = defaultdict(list)
+    for clip in clips:
+        calls[clip.sample_rate, None if clip.layout == clip.layout.coded else clip.layout].append(clip)
+    coded: dict[Source, Codes] = {}
+    for (rate, layout), alike in calls.items():
+        audio = [clip.audio for clip in alike]
+        codes = codec.encode(audio, rate, codebooks=codebooks, layout=layout, effort=effort)
+        coded.update(zip((clip.source for clip in alike), codes, strict=True))
+    return [(clip.source, coded[clip.source]) for clip in clips]
+
+
+def _encode_long(codec: Codec, path: Path, codebooks: int, effort: int) -> Codes:
+    # The reading thread must have stopped before the file closes.
+    with AudioReader(path) as reader, closing(one_ahead(reader.blocks(FILE_STEP_SECONDS))) as blocks:
+        encoder = codec.encoder(reader.sample_rate, reader.layout, codebooks, effort)
+        pieces, samples = [], 0
+        for block in blocks:
+            pieces.append(encoder.push(block).short().numpy())
+            samples += block.shape[1]
+    pieces.append(encoder.flush().short().numpy())
+    return Codes(np.concatenate(pieces, 1), reader.layout, reader.sample_rate, samples)
+
+
+def _list_failures(path: Path, failures: list[Failure]) -> None:
+    if not failures:
+        path.unlink(missing_ok=True)
+        return
+    with atomic_write(path) as file:
+        file.writelines(f"{json.dumps(failure._asdict())}\n".encode() for failure in failures)

@@ -1,0 +1,70 @@
+"""Adds clips to a store, a whole shard at a time."""
+
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from vcnac.codes import Codes
+from vcnac.tokens.shards import Origin, Source, find_shards, row_of, table_of, write_shard
+
+SHARD_TOKENS = 2**22
+SHARD_ROWS = 4096
+FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 4, 60
+"""The wait between shards doubles: a run killed early still gets somewhere, and a long one makes few."""
+
+
+class ShardWriter:
+    """Leaving the `with` block saves what is held, whatever the reason for leaving."""
+
+    def __init__(self, store: Path, origin: Origin) -> None:
+        self._store, self._origin = store, origin
+        self._rows: list[dict[str, object]] = []
+        self._tokens = self._shards = 0
+        self._wait, self._last_saved = FIRST_WAIT_SECONDS, time.monotonic()
+        # Writers need not agree on names, and sorting by name keeps each one's shards in order.
+        self._name = os.urandom(6).hex()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._save()
+
+    def add(self, clips: Iterable[tuple[Source, Codes]]) -> None:
+        for source, codes in clips:
+            self._rows.append(row_of(source, codes))
+            self._tokens += codes.tokens.numel()
+            if self._tokens >= SHARD_TOKENS or len(self._rows) >= SHARD_ROWS:
+                self._save()
+        if time.monotonic() - self._last_saved >= self._wait:
+            self._save()
+            self._wait = min(2 * self._wait, LONGEST_WAIT_SECONDS)
+
+    def _save(self) -> None:
+        # Let go of the rows first: after Ctrl-C in mid-write, `__exit__` must not write them again.
+        rows, self._rows, self._tokens = self._rows, [], 0
+        if rows:
+            shard = self._store / f"{self._name}-{self._shards:05}.parquet"
+            write_shard(shard, table_of(rows, self._origin), self._origin)
+            self._shards, self._last_saved = self._shards + 1, time.monotonic()
+
+
+def write_store(store: str | Path, clips: Iterable[tuple[str | Path, Codes]], model_id: str) -> None:
+    """Makes a new store of (path, codes) pairs. `model_id` is that of the codec that made the codes."""
+    store = Path(store)
+    if find_shards(store):
+        raise ValueError(f"{store} already holds a token store")
+    named: dict[Source, Codes] = {}
+    for path, codes in clips:
+        source = Source(Path(path).as_posix())
+        if not isinstance(codes, Codes) or source in named:
+            raise ValueError(f"{path} must come once, with its Codes")
+        named[source] = codes
+    counts = {len(codes.tokens) for codes in named.values()}
+    if len(counts) != 1:
+        raise ValueError(f"a store needs clips with one number of codebooks, not {sorted(counts) or 'none'}")
+    store.mkdir(parents=True, exist_ok=True)
+    with ShardWriter(store, Origin(model_id, counts.pop())) as writer:
+        writer.add(named.items())

@@ -1,0 +1,214 @@
+"""`vcnac tokenize`."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from filelock import FileLock
+from sounds import clip
+
+import vcnac
+from vcnac.audio import read_audio, write_audio
+from vcnac.cli import main
+from vcnac.layouts import LAYOUTS
+from vcnac.tokens import reading, writer
+
+FILES = {
+    "a.wav": ("mono", 16000, 0.5),
+    "b.flac": ("stereo", 48000, 0.1),
+    "deep/c.wav": ("5.1", 48000, 0.1),
+    "deep/d.wav": ("quad", 48000, 0.05),
+    "e.wav": ("mono", 48000, 0.001),
+}
+
+# Dies with two shards in place and a third written but not yet renamed.
+KILLED_RUN = """
+import os, signal, sys
+from vcnac.cli import main
+from vcnac.tokens import writer
+
+writer.SHARD_ROWS, lives = 1, iter([True, True])
+os.fsync = lambda _: next(lives, False) or os.kill(os.getpid(), signal.SIGKILL)
+main(sys.argv[1:])
+"""
+
+
+def record(name, layout="mono", rate=48000, seconds=0.1):
+    path, layout = Path("audio", name), LAYOUTS[layout]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_audio(path, clip(6, seconds)[: layout.channels], rate, layout)
+
+
+@pytest.fixture(autouse=True)
+def corpus(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, form in FILES.items():
+        record(name, *form)
+
+
+@pytest.fixture
+def run(codec, monkeypatch, capsys):
+    load = vcnac.load
+    monkeypatch.setattr(vcnac, "load", lambda model, device: load(model, device) if model else codec)
+
+    def run(options="--codebooks 3", status=0, places="audio -o store"):
+        with pytest.raises(SystemExit) as stop:
+            main(f"tokenize {places} {options}".split())
+        messages = capsys.readouterr().err
+        assert stop.value.code == status, messages
+        return messages
+
+    return run
+
+
+def stored_paths():
+    return sorted(pq.read_table("store")["path"].to_pylist())
+
+
+def store_files():
+    return {path: path.read_bytes() for path in Path("store").iterdir()}
+
+
+def assert_store_matches_corpus(codec, names=FILES):
+    store = vcnac.TokenStore("store")
+    assert store.paths == stored_paths() == sorted(names) and store.model_id == codec.model_id
+    equal = []
+    for name, codes in zip(store.paths, store, strict=True):
+        audio, rate, layout = read_audio(Path("audio", name))
+        assert (codes.layout, codes.sample_rate, codes.samples) == (layout.name, rate, audio.shape[1])
+        alone = codec.encode(audio, rate, layout=layout, codebooks=store.codebooks)
+        equal += (codes.tokens == alone.tokens).all(0).tolist()
+    assert sum(equal) >= len(equal) - 1  # a floating-point tie
+
+
+def test_batched_and_streamed_files_get_the_codes_they_get_alone(run, codec, monkeypatch):
+    monkeypatch.setattr(reading, "LONG_SIZE", 50_000)
+    monkeypatch.setattr(reading, "BATCH_SIZE", 30_000)
+    sources = [reading.Source(name) for name in FILES]
+    batches = list(reading.read_batches(Path("audio"), sources))
+    assert [(len(batch.clips), batch.long) for batch in batches] == [(2, sources[:1]), (2, [])]
+    assert "5 added" in run("")
+    assert vcnac.TokenStore("store").codebooks == 26
+    assert_store_matches_corpus(codec)
+
+
+def test_a_rerun_does_only_new_and_changed_files(run, codec):
+    run()
+    before = store_files()
+    assert "0 added" in run() and store_files() == before
+    record("new.wav")
+    record("b.flac", "mono", 8000)
+    os.utime("audio/a.wav", (1, 1))
+    assert "3 added" in run()
+    assert_store_matches_corpus(codec, [*FILES, "new.wav"])
+
+
+def test_clips_of_deleted_files_stay_until_pruned(run):
+    run()
+    shutil.rmtree("audio/deep")
+    assert "no longer in audio: 2; --prune" in run() and stored_paths() == sorted(FILES)
+    assert "2 dropped" in run("--codebooks 3 --prune") and stored_paths() == ["a.wav", "b.flac", "e.wav"]
+
+
+def test_a_doubled_shard_is_removed(run):
+    run()
+    shutil.copy(next(Path("store").glob("*.parquet")), "store/copy.parquet")
+    assert "0 added" in run() and stored_paths() == sorted(FILES)
+
+
+def test_bad_files_are_listed_and_tried_again(run, monkeypatch):
+    monkeypatch.setattr(reading, "LONG_SIZE", 50_000)
+    run()
+    Path("audio/e.wav").write_text("no longer audio")
+    write_audio("audio/loud.wav", clip(1, 0.1) + 100, 48000, LAYOUTS["mono"])
+    record("slow.wav", rate=500, seconds=0.001)
+    record("long.flac", rate=4000, seconds=2)
+    os.truncate("audio/long.flac", Path("audio/long.flac").stat().st_size - 100)
+    record("good.wav")
+    reasons = {
+        "e.wav": "not an audio",
+        "long.flac": "cut off",
+        "loud.wav": "peaks",
+        "slow.wav": "sample rate",
+    }
+    for _ in range(2):
+        messages = run("--codebooks 3 --quiet", status=1).splitlines()
+        listed = [json.loads(line) for line in Path("store/.failures.jsonl").read_text().splitlines()]
+        assert sorted(messages) == [f"vcnac: error: audio/{f['path']}: {f['reason']}" for f in listed]
+        assert [f["path"] for f in listed if reasons[f["path"]] in f["reason"]] == list(reasons)
+        assert stored_paths() == sorted({*FILES, "good.wav"} - {"e.wav"})
+    for name in reasons:
+        record(name)
+    assert "4 added" in run() and not Path("store/.failures.jsonl").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_name_that_is_not_utf_8_is_a_bad_file(run):
+    shutil.copy("audio/e.wav", os.fsdecode(b"audio/caf\xe9.wav"))
+    assert "not UTF-8" in run(status=1) and stored_paths() == sorted(FILES)
+
+
+def test_refusals_take_one_line_and_leave_the_store_alone(run, tiny_model):
+    run()
+    Path("empty").mkdir()
+    os.utime("audio/a.wav", (1, 1))
+    before = store_files()
+    for options, places, cause in [
+        ("--bitrate 4", "audio -o store", "at 0.95 kbit/s, not"),
+        (f"--codebooks 3 --model {tiny_model}", "audio -o store", "was made with model"),
+        ("--codebooks 3 --prune", "empty -o store", "no audio files"),
+        ("--codebooks 3", "missing -o store", "not a folder"),
+        ("--codebooks 3", "audio -o audio/a.wav", "is not one"),
+        ("--codebooks 3 --effort 0", "audio -o store", "effort"),
+        ("--codebooks 0", "audio -o store", "codebooks must"),
+        ("--codebooks 3 --bitrate 4", "audio -o store", "not both"),
+    ]:
+        (line,) = run(options, 1, places).splitlines()
+        assert cause in line
+    with FileLock("store/.lock"):
+        assert "another run" in run(status=1)
+    assert store_files() == before
+
+
+def test_without_pyarrow_it_says_what_to_install(run, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("vcnac.tokens")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    (line,) = run(status=1).splitlines()
+    assert "pip install" in line and "[tokens]" in line
+
+
+def test_ctrl_c_just_after_a_shard_doubles_nothing(run, monkeypatch):
+    def interrupted(*arguments, write=writer.write_shard):
+        write(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(writer, "SHARD_ROWS", 2)
+    monkeypatch.setattr(writer, "write_shard", interrupted)
+    run(status=130)
+    assert stored_paths() == ["a.wav", "b.flac"]
+
+
+def test_two_processes_finish_what_a_killed_one_began(run, codec):
+    command = ["tokenize", "audio", "-o", "store", "--codebooks", "3", "--device", "cpu"]
+    assert subprocess.run([sys.executable, "-c", KILLED_RUN, *command]).returncode == -signal.SIGKILL
+    assert stored_paths() == ["a.wav", "b.flac"] and list(Path("store").glob("*.part"))
+
+    record("a.wav", "stereo")
+    Path("audio/f.wav").touch()
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
+    result = subprocess.run([*torchrun, "-m", "vcnac", *command], capture_output=True, text=True)
+    assert result.returncode == 1 and result.stderr.count("f.wav: the input is empty") == 1
+    assert "4 added" in result.stderr and "1 unchanged, 1 failed" in result.stderr
+    assert len({shard.name.split("-")[0] for shard in Path("store").glob("*.parquet")}) == 3
+    assert not list(Path("store").glob("*.part"))
+    assert_store_matches_corpus(codec)
+
+    Path("audio/f.wav").unlink()
+    assert "0 added" in run()
