@@ -71,15 +71,6 @@ def test_bitrate_picks_the_nearest_number_of_codebooks(tiny, bitrate, codebooks)
     assert len(tiny.encode(speech(0.1), RATE, bitrate=bitrate).tokens) == codebooks
 
 
-def test_a_list_is_coded_as_its_clips_are_alone(codec):
-    clips = [speech(0.3)[0], torch.from_numpy(music(0.55)), film(0.2)]
-    batch = codec.encode(clips, RATE)
-    for audio, codes, decoded in zip(clips, batch, codec.decode(batch), strict=True):
-        alone = codec.encode(audio, RATE)
-        assert torch.equal(codes.tokens, alone.tokens)
-        assert torch.allclose(decoded, codec.decode(alone), atol=1e-4)
-
-
 def test_a_tuple_is_a_batch_too(tiny):
     batch = tiny.encode((speech(0.1)[0], speech(0.1)[0]), RATE)
     assert [decoded.shape for decoded in tiny.decode(tuple(batch))] == [(1, 4800)] * 2

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+import soxr
 import torch
 from sounds import RATE, clip, decibels, music, si_sdr, speech
 
 import vcnac
-from vcnac import chunks
+from vcnac.resampling import Stretch, convert
 
 LAYOUTS = {1: "mono", 2: "stereo", 6: "5.1"}
 
@@ -34,14 +35,18 @@ def test_pieces_of_any_size_give_what_the_whole_gives(codec, channels, rate):
     assert torch.allclose(decoded[:, : codes.samples], whole, atol=1e-4)
 
 
-def test_audio_comes_out_at_most_65_ms_after_it_went_in(codec):
-    encoder, decoder = codec.encoder(RATE, "mono"), codec.decoder(RATE, "mono")
+@pytest.mark.parametrize(
+    ("rate", "options", "milliseconds"),
+    [(RATE, {"gather": 1}, 65), (RATE, {}, 225), (44100, {}, 230), (8000, {}, 250)],
+)
+def test_the_delay_is_as_stated(codec, rate, options, milliseconds):
+    encoder, decoder = codec.encoder(rate, "mono", **options), codec.decoder(rate, "mono", **options)
     behind, delays = 0, []
-    for piece in np.split(speech(0.3), 60, 1):
+    for piece in np.split(speech(1)[:, : rate // 1000 * 600], 600, 1):
         behind += piece.shape[1]
         delays.append(behind)
         behind -= decoder.push(encoder.push(piece)).shape[1]
-    assert max(delays) == 65 * RATE // 1000
+    assert 1000 * max(delays) / rate == pytest.approx(milliseconds, abs=1)
 
 
 @pytest.mark.parametrize("codebooks", [26, 80])
@@ -79,32 +84,41 @@ def test_a_stream_keeps_its_number_of_codebooks(codec):
         decoder.push(np.zeros((13, 1), int))
 
 
-@pytest.fixture
-def two_threads(monkeypatch):
-    threads = torch.get_num_threads()
-    torch.set_num_threads(2)
-    monkeypatch.setattr(chunks, "CHUNK_STREAM_FRAMES", 14)
-    yield
-    assert torch.get_num_threads() == 2
-    torch.set_num_threads(threads)
+def test_an_interrupted_stream_refuses_to_go_on(codec, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    encoder = codec.encoder(RATE, "mono")
+    monkeypatch.setattr(codec.model, "encode", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        encoder.push(speech(0.5))
+    with pytest.raises(ValueError, match="interrupted"):
+        encoder.push(speech(0.5))
 
 
-def test_chunks_that_run_side_by_side_give_what_one_gives(codec, request):
-    codes = codec.encode(music(1), RATE)
-    whole = codec.decode(codes)
-    request.getfixturevalue("two_threads")
-    assert (codec.encode(music(1), RATE).tokens[:5] == codes.tokens[:5]).float().mean() > 0.97
-    assert torch.allclose(codec.decode(codes), whole, atol=1e-4)
+def test_a_refused_piece_and_a_reused_buffer_leave_the_stream_as_it_was(codec):
+    audio, encoder = speech(0.1), codec.encoder(RATE, "mono")
+    buffer = audio.copy()
+    assert encoder.push(buffer).shape == (26, 0)
+    buffer[:] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        encoder.push(buffer)
+    assert torch.equal(encoder.flush(), codec.encode(audio, RATE).tokens)
 
 
-def test_a_failed_chunk_does_not_leave_the_others_waiting(two_threads):
-    def work(start, stop, past):
-        if start == 0:
-            raise MemoryError
-        return past.prepend(torch.zeros(stop - start), 1, 0)
+@pytest.mark.parametrize("options", [{"gather": 0}, {"gather": 0.5}, {"first_frame": -1}])
+def test_wrong_stream_arguments_are_named(codec, options):
+    with pytest.raises(ValueError, match="whole number"):
+        codec.decoder(RATE, "mono", **options)
 
-    stream = chunks.Chunks(torch.device("cpu"))
-    with pytest.raises(MemoryError):
-        stream.run(work, 100, 1)
-    with pytest.raises(RuntimeError, match="earlier chunk"):
-        stream.run(lambda start, stop, past: work(1, 2, past), 1, 1)
+
+@pytest.mark.parametrize("rate", [1000, 8000, 35467, 44100, 192000])
+def test_resampling_any_stretch_gives_what_resampling_the_whole_does(rate):
+    for source_rate, target_rate in ((rate, RATE), (RATE, rate)):
+        noise = np.random.default_rng(0).uniform(-1, 1, (2, 2 * source_rate)).astype(np.float32)
+        after_silence = np.pad(noise, ((0, 0), (source_rate, 0)))
+        whole = Stretch(soxr.resample(after_silence.T, source_rate, target_rate).T, target_rate, -target_rate)
+        for start in (0, target_rate + 17, whole.stop - 300):
+            part = Stretch(np.empty((2, 300), np.float32), target_rate, start)
+            convert(Stretch(noise, source_rate), part)
+            np.testing.assert_allclose(part.samples, whole.part(start, part.stop).samples, atol=2e-5)

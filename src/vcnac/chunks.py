@@ -1,63 +1,123 @@
-"""Runs a model over a stream, a chunk of frames at a time, on every core."""
+"""Runs batches through the model a chunk of frames at a time, keeping every core or the GPU busy."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain, islice
 
 import torch
 from torch import Tensor
 
+from vcnac.batches import Batch
+from vcnac.cores import HostWorkers, do, finish, model_workers, worker_count
+from vcnac.devices import exact_turn_on_gpu
+from vcnac.model.base import Model
 from vcnac.model.past import Past
 
-CHUNK_STREAM_FRAMES = 270
-"""Frames times channels in a chunk: enough to be fast, and few enough to stay in the cache."""
-MAX_WORKERS = 8
+# A chunk's size is counted in stream-frames: clips times channels times frames.
+CPU_CHUNK = 270
+"""Enough to be fast, and few enough to stay in the cache."""
+GPU_CHUNK = 30_000
+"""Enough that launching the kernels takes less time than running them."""
 
-Work = Callable[[int, int, Past], Tensor]
-"""Takes a chunk's start and stop, in frames."""
+GPU_MEMORY_SHARE = 0.25
+ASSUMED_GPU_BYTES = 4 * 2**30
+"""For a device that does not say how much it has."""
+STREAM_FRAME_BYTES = {"spectral": 300_000, "waveform": 8_000_000}
+CANDIDATE_BYTES = 40_000
+"""What each step of effort adds to a stream-frame."""
 
 
-class Chunks:
-    def __init__(self, device: torch.device, first_frame: int = 0) -> None:
-        self._past, self._on_cpu = Past(first_frame), device.type == "cpu"
+def chunk_size(model: Model, effort: int = 1) -> int:
+    """The most stream-frames in one call of the model."""
+    device = model.device
+    if device.type == "cpu":
+        return CPU_CHUNK
+    is_cuda = device.type == "cuda"
+    memory = torch.cuda.get_device_properties(device).total_memory if is_cuda else ASSUMED_GPU_BYTES
+    each = STREAM_FRAME_BYTES[model.config.streams] + CANDIDATE_BYTES * effort
+    return min(GPU_CHUNK, int(GPU_MEMORY_SHARE * memory) // each)
 
-    @property
-    def frames_done(self) -> int:
-        return self._past.first_frame
 
-    def run(self, work: Work, frames: int, channels: int) -> list[Tensor]:
-        """The result of each chunk of the stream's next `frames` frames."""
-        threads = torch.get_num_threads()
-        count = min(frames, -(-frames * channels // CHUNK_STREAM_FRAMES))
-        workers = min(threads, MAX_WORKERS, count) if self._on_cpu else 1
-        if workers > 1:
-            count += -count % workers
-        jobs = []
+@dataclass(frozen=True)
+class Chunk:
+    batch: Batch
+    frames: range
+    past: Past
+
+    def compute(self, given: Tensor) -> Tensor:
+        with torch.inference_mode(), torch.autocast(given.device.type, enabled=False):
+            return self.batch.compute(given, self.past)
+
+
+def run(batches: Iterable[Batch], size: int, device: torch.device) -> None:
+    """Codes every batch. They are drawn only when needed, so memory does not grow with their number."""
+    if device.type == "cpu":
+        run_side_by_side(batches, size)
+    else:
+        run_in_turn(batches, size, device)
+
+
+def run_side_by_side(batches: Iterable[Batch], size: int) -> None:
+    """Each core takes whole chunks."""
+    batches, workers = iter(batches), worker_count()
+    leading = list(islice(batches, 2))
+    chunks = _split(chain(leading, batches), size, workers if len(leading) == 1 else 1)
+    first = deque(islice(chunks, workers))
+    if len(first) <= 1:
+        for chunk in chain(first, chunks):
+            _run_whole(chunk)
+        return
+    with model_workers(len(first)) as pool:
+        # Chunks start in order and none is cancelled, so the one that a chunk waits for is always under way.
+        running = deque(pool.submit(_run_whole, chunk) for chunk in first)
+        for chunk in chunks:
+            running.append(pool.submit(_run_whole, chunk))
+            if len(running) > 2 * workers:
+                running.popleft().result()
+        finish(running)
+
+
+def _run_whole(chunk: Chunk) -> None:
+    with closing(chunk.past):
+        given = chunk.batch.blank(len(chunk.frames))
+        do(chunk.batch.fill(given.numpy(), chunk.frames))
+        do(chunk.batch.deliver(chunk.compute(given).numpy(), chunk.frames))
+
+
+def run_in_turn(batches: Iterable[Batch], size: int, device: torch.device) -> None:
+    """The device takes a chunk, in one copy each way, while the cores fill the next and deliver the last."""
+    pinned = device.type == "cuda"
+    with HostWorkers() as host:
+
+        def staged(chunk: Chunk) -> tuple[Chunk, Tensor, list[Future[None]]]:
+            given = chunk.batch.blank(len(chunk.frames), pinned)
+            return chunk, given, host.start(chunk.batch.fill(given.numpy(), chunk.frames))
+
+        stages = map(staged, _split(batches, size))
+        upcoming = next(stages, None)
+        delivering: list[Future[None]] = []
+        while upcoming:
+            (chunk, given, filling), upcoming = upcoming, next(stages, None)
+            finish(filling)
+            with exact_turn_on_gpu(), closing(chunk.past):
+                result = chunk.compute(given.to(device, non_blocking=pinned))
+                # This copy waits for the device, so no buffer is reused too soon.
+                result = torch.empty(result.shape, dtype=result.dtype, pin_memory=pinned).copy_(result)
+            finish(delivering)
+            delivering = host.start(chunk.batch.deliver(result.numpy(), chunk.frames))
+        finish(delivering)
+
+
+def _split(batches: Iterable[Batch], size: int, workers: int = 1) -> Iterator[Chunk]:
+    """Equal chunks of each batch, and as many for each of `workers`. Moves the batch's `past` on."""
+    for batch in batches:
+        frames = len(batch.frames)
+        count = -(-frames * batch.streams // size)
+        count = min(frames, count + (-count % workers if count > workers else 0))
         for index in range(count):
-            start, stop = frames * index // count, frames * (index + 1) // count
-            jobs.append((start, stop, self._past))
-            self._past = self._past.following(stop - start)
-
-        @torch.inference_mode()
-        def run_one(job: tuple[int, int, Past]) -> Tensor:
-            with closing(job[2]):
-                return work(*job)
-
-        try:
-            if workers <= 1:
-                return [run_one(job) for job in jobs]
-            # The model's operations are too small to split over cores well; whole chunks do better.
-            with ThreadPoolExecutor(
-                workers, initializer=_use_threads, initargs=(threads // workers,)
-            ) as pool:
-                return list(pool.map(run_one, jobs))
-        finally:
-            for _, _, past in jobs:
-                past.close()
-            if workers > 1:
-                torch.set_num_threads(threads)
-
-
-def _use_threads(threads: int) -> None:
-    torch.get_num_threads()  # a thread's first call resets its count, so get that over with
-    torch.set_num_threads(threads)
+            part = batch.frames[frames * index // count : frames * (index + 1) // count]
+            chunk, batch.past = Chunk(batch, part, batch.past), batch.past.following(len(part))
+            yield chunk

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from vcnac import rates
+from vcnac.clips import decode_clips, encode_clips
 from vcnac.codes import Codes
 from vcnac.devices import usable_device
-from vcnac.layouts import Layout, layout_named, layout_of
+from vcnac.layouts import Layout, layout_named
 from vcnac.model.base import Model
 from vcnac.model.weights import SHIPPED, load_model
-from vcnac.streaming import StreamDecoder, StreamEncoder, checked_audio
+from vcnac.streaming import DEFAULT_GATHER, StreamDecoder, StreamEncoder
 
 Audio = Tensor | np.ndarray
 
@@ -80,41 +81,31 @@ class Codec:
         The rate is `bitrate` in kbit/s, or `codebooks`; by default 26 codebooks, 7.85 kbit/s. Without a
         `layout`, 1, 2 and 6 channels are mono, stereo and 5.1. More `effort` is slower and a little better.
         """
-        if isinstance(audio, Sequence):
-            return [
-                self.encode(
-                    clip, sample_rate, bitrate=bitrate, codebooks=codebooks, layout=layout, effort=effort
-                )
-                for clip in audio
-            ]
         if bitrate is not None and codebooks is not None:
             raise ValueError("give either bitrate or codebooks, not both")
         if codebooks is None:
             codebooks = rates.DEFAULT_CODEBOOKS if bitrate is None else rates.codebooks_for(bitrate)
-        samples = checked_audio(audio)
-        if not samples.size:
-            raise ValueError("the audio has no samples")
-        layout = layout or _plain_layout(samples)
-        encoder = self.encoder(sample_rate, layout, codebooks, effort)
-        tokens = torch.cat([encoder.push(samples), encoder.flush()], 1)
-        return Codes(tokens, layout, sample_rate, samples.shape[1])
+        rates.check_codebooks(codebooks, self.model.max_codebooks)
+        rates.check_effort(effort)
+        sample_rate, named = rates.check_sample_rate(sample_rate), layout_named(layout) if layout else None
+        if isinstance(audio, Sequence):
+            return encode_clips(self.model, audio, sample_rate, named, codebooks, effort)
+        return encode_clips(self.model, [audio], sample_rate, named, codebooks, effort)[0]
 
     @overload
     def decode(self, codes: Codes, *, layout: str | Layout | None = ...) -> Tensor: ...
 
     @overload
-    def decode(self, codes: list[Codes], *, layout: str | Layout | None = ...) -> list[Tensor]: ...
+    def decode(self, codes: Sequence[Codes], *, layout: str | Layout | None = ...) -> list[Tensor]: ...
 
     def decode(
-        self, codes: Codes | list[Codes], *, layout: str | Layout | None = None
+        self, codes: Codes | Sequence[Codes], *, layout: str | Layout | None = None
     ) -> Tensor | list[Tensor]:
         """Audio [channels, samples] at the source's rate, in the source's layout or rendered to `layout`."""
-        if isinstance(codes, list | tuple):
-            return [self.decode(clip, layout=layout) for clip in codes]
-        if not isinstance(codes, Codes):
-            raise ValueError("decode takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
-        decoder = self.decoder(codes.sample_rate, codes.layout, layout)
-        return torch.cat([decoder.push(codes.tokens), decoder.flush()], 1)[:, : codes.samples]
+        named = layout_named(layout) if layout else None
+        if isinstance(codes, Sequence):
+            return decode_clips(self.model, codes, named)
+        return decode_clips(self.model, [codes], named)[0]
 
     def encoder(
         self,
@@ -122,9 +113,14 @@ class Codec:
         layout: str | Layout,
         codebooks: int = rates.DEFAULT_CODEBOOKS,
         effort: int = rates.DEFAULT_EFFORT,
+        *,
+        gather: int = DEFAULT_GATHER,
     ) -> StreamEncoder:
-        """An encoder for one stream that arrives in pieces."""
-        return StreamEncoder(self.model, sample_rate, layout_named(layout), codebooks, effort)
+        """An encoder for one stream that arrives in pieces.
+
+        It runs the model once it has `gather` frames of 40 ms: fewer for less delay, more for less work.
+        """
+        return StreamEncoder(self.model, sample_rate, layout_named(layout), codebooks, effort, gather)
 
     def decoder(
         self,
@@ -132,18 +128,12 @@ class Codec:
         layout: str | Layout,
         output_layout: str | Layout | None = None,
         first_frame: int = 0,
+        *,
+        gather: int = DEFAULT_GATHER,
     ) -> StreamDecoder:
-        """A decoder for one stream coded from `layout`, which it joins at `first_frame`."""
+        """A decoder for one stream coded from `layout`, which it joins at `first_frame`.
+
+        `gather` is as for `encoder`, and adds no delay if it is no more than the encoder's.
+        """
         source, output = layout_named(layout), layout_named(output_layout or layout)
-        if output != source and output.channels != output.coded.channels:
-            raise ValueError(f"{source.name} decodes to mono, stereo, 5.1 or itself, not to {output.name}")
-        return StreamDecoder(self.model, sample_rate, source, output, first_frame)
-
-
-def _plain_layout(samples: np.ndarray) -> str:
-    if len(samples) not in (1, 2, 6):
-        raise ValueError(
-            f"audio of shape {list(samples.shape)} is not mono, stereo or 5.1 as [channels, samples]; "
-            "transpose it, or name another layout with layout="
-        )
-    return layout_of(len(samples)).name
+        return StreamDecoder(self.model, sample_rate, source, output, first_frame, gather)

@@ -25,7 +25,7 @@ def encode_file(
     effort: int = DEFAULT_EFFORT,
 ) -> Report:
     """Encode an audio file, a pipe, or a folder of six stems."""
-    from vcnac.streaming import MAX_PEAK  # Not at the top, where a bad command would wait for PyTorch.
+    from vcnac.samples import MAX_PEAK  # Not at the top, where a bad command would wait for PyTorch.
 
     source, target = as_path(source), as_path(target)
     reader: AudioReader | StemReader

@@ -1,0 +1,179 @@
+"""Clips that go through the model together: its input for any of their frames, and where its results go.
+
+The edges, the resampling and the layouts are handled here alone, for whole clips and streams alike.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vcnac.cores import Task
+from vcnac.layouts import Layout, mix_matrix
+from vcnac.model.base import Model
+from vcnac.model.past import Past
+from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE
+from vcnac.resampling import Stretch, convert, first_needed, reach, settled
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A clip, or the part of a stream at hand. One of `audio` and `tokens` is filled in from the other."""
+
+    audio: Stretch
+    tokens: np.ndarray
+    """[codebooks, frames], from the batch's first frame on."""
+    route: "Route"
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """Between the model's channels and the audio's."""
+
+    channels: int
+    """The model's."""
+    gains: np.ndarray | None
+    """None if each channel stays as it is."""
+
+
+@cache
+def route_in(layout: Layout) -> Route:
+    return _route(layout.coded, mix_matrix(layout, layout.coded))
+
+
+@cache
+def route_out(source: Layout, output: Layout, model_renders: bool) -> Route:
+    if output != source and output.channels != output.coded.channels:
+        raise ValueError(f"{source.name} decodes to mono, stereo, 5.1 or itself, not to {output.name}")
+    made = output if model_renders else source
+    return _route(made.coded, mix_matrix(made, output) @ mix_matrix(made.coded, made))
+
+
+def _route(coded: Layout, gains: np.ndarray) -> Route:
+    return Route(coded.channels, None if np.array_equal(gains, np.eye(coded.channels)) else gains)
+
+
+@dataclass
+class Batch(ABC):
+    """Clips with the same numbers of model channels and codebooks. The shorter ones end in silence."""
+
+    model: Model
+    clips: list[Clip]
+    frames: range
+    """Counted from the start of the clips."""
+    past: Past = field(default_factory=Past)
+
+    @property
+    def channels(self) -> int:
+        return self.clips[0].route.channels
+
+    @property
+    def codebooks(self) -> int:
+        return len(self.clips[0].tokens)
+
+    @property
+    def streams(self) -> int:
+        return len(self.clips) * self.channels
+
+    @abstractmethod
+    def blank(self, frames: int, pinned: bool = False) -> Tensor:
+        """Room for the model's input."""
+
+    @abstractmethod
+    def fill(self, given: np.ndarray, frames: range) -> Iterator[Task]:
+        """Tasks that write the input for these frames, in any order."""
+
+    @abstractmethod
+    def compute(self, given: Tensor, past: Past) -> Tensor:
+        """One call of the model."""
+
+    @abstractmethod
+    def deliver(self, result: np.ndarray, frames: range) -> Iterator[Task]:
+        """Tasks that put the result for these frames in the clips, in any order."""
+
+    def _tokens(self, frames: range) -> Iterator[np.ndarray]:
+        """Views [frames, codebooks] of as many of these frames as each clip has."""
+        first = self.frames.start
+        return (clip.tokens[:, frames.start - first : frames.stop - first].T for clip in self.clips)
+
+
+@dataclass
+class EncodingBatch(Batch):
+    effort: int = 1
+
+    @staticmethod
+    def frames_ready(model: Model, samples: int, rate: int) -> int:
+        """The frames that depend on no more than the first `samples` of the audio."""
+        return max(0, (settled(samples, rate, SAMPLE_RATE) - model.margin) // FRAME_SAMPLES)
+
+    @staticmethod
+    def first_sample_needed(model: Model, frame: int, rate: int) -> int:
+        return first_needed(frame * FRAME_SAMPLES - model.margin, rate, SAMPLE_RATE)
+
+    def blank(self, frames: int, pinned: bool = False) -> Tensor:
+        samples = frames * FRAME_SAMPLES + 2 * self.model.margin
+        return torch.empty(len(self.clips), self.channels, samples, dtype=torch.float32, pin_memory=pinned)
+
+    def fill(self, given: np.ndarray, frames: range) -> Iterator[Task]:
+        for clip, row in zip(self.clips, given, strict=True):
+            for piece in Stretch(row, SAMPLE_RATE, frames.start * FRAME_SAMPLES - self.model.margin).pieces():
+                yield partial(self._fill_piece, clip, piece)
+
+    @staticmethod
+    def _fill_piece(clip: Clip, piece: Stretch) -> None:
+        # The resampler rings past both ends, and the model restores an edge exactly only next to silence.
+        inside = piece.part(0, -(-clip.audio.stop * SAMPLE_RATE // clip.audio.rate))
+        convert(clip.audio, inside, clip.route.gains)
+        piece.silence_around(inside)
+
+    def compute(self, given: Tensor, past: Past) -> Tensor:
+        return self.model.encode(given, self.codebooks, past, self.effort)
+
+    def deliver(self, result: np.ndarray, frames: range) -> Iterator[Task]:
+        def copy() -> None:
+            for tokens, row in zip(self._tokens(frames), result, strict=True):
+                tokens[:] = row[: len(tokens)]
+
+        yield copy
+
+
+@dataclass
+class DecodingBatch(Batch):
+    @staticmethod
+    def samples_ready(model: Model, frames: int, rate: int) -> int:
+        """The samples that depend on no more than the first `frames` of the tokens."""
+        return settled(frames * FRAME_SAMPLES - model.latency, SAMPLE_RATE, rate)
+
+    @staticmethod
+    def closing_frames(model: Model, rate: int) -> int:
+        """The silent frames that bring out the rest of the last real one."""
+        return -(-(model.latency + reach(SAMPLE_RATE, rate)) // FRAME_SAMPLES)
+
+    def blank(self, frames: int, pinned: bool = False) -> Tensor:
+        return torch.empty(len(self.clips), frames, self.codebooks, dtype=torch.long, pin_memory=pinned)
+
+    def fill(self, given: np.ndarray, frames: range) -> Iterator[Task]:
+        def copy() -> None:
+            given.fill(0)
+            for tokens, row in zip(self._tokens(frames), given, strict=True):
+                row[: len(tokens)] = tokens
+
+        yield copy
+
+    def compute(self, given: Tensor, past: Past) -> Tensor:
+        audio = self.model.decode(given, self.channels, past)
+        # The last chunk left off one reach early, and that sample looks back by another, plus rounding.
+        overlap = 3 * max(reach(SAMPLE_RATE, clip.audio.rate) for clip in self.clips)
+        return past.prepend(audio, overlap, -1) if overlap else audio
+
+    def deliver(self, result: np.ndarray, frames: range) -> Iterator[Task]:
+        stop = frames.stop * FRAME_SAMPLES - self.model.latency
+        for clip, row in zip(self.clips, result, strict=True):
+            made = Stretch(row, SAMPLE_RATE, stop - row.shape[1]).part(0, stop)
+            ends = (self.samples_ready(self.model, at, clip.audio.rate) for at in (frames.start, frames.stop))
+            for piece in clip.audio.part(*ends).pieces():
+                yield partial(convert, made, piece, clip.route.gains)

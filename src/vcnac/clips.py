@@ -1,0 +1,119 @@
+"""Codes whole clips, any number at once, by packing those of like length into batches."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from vcnac import chunks, rates
+from vcnac.batches import Clip, DecodingBatch, EncodingBatch, route_in, route_out
+from vcnac.codes import Codes
+from vcnac.cores import HostWorkers, finish
+from vcnac.layouts import Layout, layout_named, layout_of
+from vcnac.model.base import Model
+from vcnac.resampling import Stretch
+from vcnac.samples import as_samples, check_channels, check_peak, peak_of
+
+MAX_PADDING = 1 / 8
+"""Of a chunk. Beyond this, another call of the model is cheaper than coding the silence."""
+
+
+def encode_clips(
+    model: Model,
+    audio: Sequence[Tensor | ArrayLike],
+    rate: int,
+    layout: Layout | None,
+    codebooks: int,
+    effort: int,
+) -> list[Codes]:
+    clips, layouts = [], []
+    for index, item in enumerate(audio):
+        with _naming(index, len(audio)):
+            samples = as_samples(item)
+            if not samples.size:
+                raise ValueError("the audio has no samples")
+            layouts.append(layout or _plain_layout(samples))
+            check_channels(samples, layouts[-1])
+        tokens = np.empty((codebooks, rates.frame_count(samples.shape[1], rate)), np.int64)
+        clips.append(Clip(Stretch(samples, rate), tokens, route_in(layouts[-1])))
+    _check_peaks(clips)
+    size = chunks.chunk_size(model, effort)
+    packs = _packed(((clip, clip.tokens.shape[1]) for clip in clips), size)
+    chunks.run((EncodingBatch(model, *pack, effort=effort) for pack in packs), size, model.device)
+    return [
+        Codes(torch.from_numpy(clip.tokens), layout, rate, clip.audio.stop)
+        for clip, layout in zip(clips, layouts, strict=True)
+    ]
+
+
+def decode_clips(model: Model, coded: Sequence[Codes], layout: Layout | None) -> list[Tensor]:
+    clips, frames = [], []
+    for index, codes in enumerate(coded):
+        with _naming(index, len(coded)):
+            if not isinstance(codes, Codes):
+                raise ValueError("decode takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
+            rates.check_codebooks(len(codes.tokens), model.max_codebooks)
+            source = layout_named(codes.layout)
+            route = route_out(source, layout or source, model.renders_layouts)
+        audio = Stretch(np.empty(((layout or source).channels, codes.samples), np.float32), codes.sample_rate)
+        clips.append(Clip(audio, codes.tokens.numpy(force=True), route))
+        frames.append(codes.tokens.shape[1] + DecodingBatch.closing_frames(model, codes.sample_rate))
+    size = chunks.chunk_size(model)
+    packs = _packed(zip(clips, frames, strict=True), size)
+    chunks.run((DecodingBatch(model, *pack) for pack in packs), size, model.device)
+    return [torch.from_numpy(clip.audio.samples) for clip in clips]
+
+
+def _packed(clips: Iterable[tuple[Clip, int]], size: int) -> Iterator[tuple[list[Clip], range]]:
+    """Clips, each with the frames that it takes, as batches that fit one chunk. A longer clip goes alone."""
+    kinds = defaultdict(list)
+    for clip, frames in sorted(clips, key=lambda item: -item[1]):
+        kinds[clip.route.channels, len(clip.tokens)].append((clip, frames))
+    for (channels, _), ((first, longest), *others) in kinds.items():
+        pack, padding, room = [first], 0, size / channels
+        for clip, frames in others:
+            padding += longest - frames
+            if (len(pack) + 1) * longest > room or padding > MAX_PADDING * room:
+                yield pack, range(longest)
+                pack, longest, padding = [], frames, 0
+            pack.append(clip)
+        yield pack, range(longest)
+
+
+def _check_peaks(clips: list[Clip]) -> None:
+    """On every core, since one alone scans more slowly than a GPU encodes."""
+    pieces = [(index, piece) for index, clip in enumerate(clips) for piece in clip.audio.pieces()]
+    peaks = [0.0] * len(pieces)
+
+    def scan(place: int) -> None:
+        peaks[place] = peak_of(pieces[place][1].samples)
+
+    with HostWorkers() as host:
+        finish(host.start(partial(scan, place) for place in range(len(pieces))))
+    for (index, _), peak in zip(pieces, peaks, strict=True):
+        with _naming(index, len(clips)):
+            check_peak(peak)
+
+
+def _plain_layout(samples: np.ndarray) -> Layout:
+    if len(samples) not in (1, 2, 6):
+        raise ValueError(
+            f"audio of shape {list(samples.shape)} is not mono, stereo or 5.1 as [channels, samples]; "
+            "transpose it, or name another layout with layout="
+        )
+    return layout_of(len(samples))
+
+
+@contextmanager
+def _naming(index: int, count: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if count == 1:
+            raise
+        raise ValueError(f"item {index} of the list: {error}") from error

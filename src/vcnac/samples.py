@@ -1,0 +1,43 @@
+"""What counts as audio that can be coded."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor, bfloat16
+
+from vcnac.layouts import Layout
+
+MAX_PEAK = 16.0
+"""24 dB over full scale. The level token reaches no higher."""
+
+
+def as_samples(audio: Tensor | ArrayLike) -> np.ndarray:
+    """`audio` as floats [channels, samples], without a copy where that is possible."""
+    if isinstance(audio, Tensor):
+        audio = (audio.float() if audio.dtype == bfloat16 else audio).numpy(force=True)
+    samples = np.asarray(audio)
+    if samples.dtype.kind != "f":
+        raise ValueError(f"audio must be floating point, with full scale at 1, not {samples.dtype}")
+    if samples.ndim not in (1, 2):
+        raise ValueError(f"audio must be [samples] or [channels, samples], not {list(samples.shape)}")
+    return np.atleast_2d(samples)
+
+
+def check_channels(samples: np.ndarray, layout: Layout) -> None:
+    if len(samples) != layout.channels:
+        raise ValueError(f"{layout.name} has {layout.channels} channels, not {len(samples)}")
+
+
+def peak_of(samples: np.ndarray) -> float:
+    """NaN if any sample is."""
+    return float(np.maximum(samples.max(initial=0), -samples.min(initial=0)))
+
+
+def check_peak(peak: float) -> None:
+    if not math.isfinite(peak):
+        raise ValueError("the audio holds NaN or infinite samples")
+    if peak > MAX_PEAK:
+        raise ValueError(
+            f"the audio peaks at {peak:g}, but full scale is 1; scale it to at most {MAX_PEAK:g}"
+        )
