@@ -84,6 +84,13 @@ def test_parts_of_surround():
     assert list(Clip(noise(4), RATE, LAYOUTS["quad(side)"]).parts()) == ["all", "front", "rear", "downmix"]
 
 
+def test_each_channel_of_a_surround_pair_has_its_own_score():
+    assert {"si_sdr_left", "si_sdr_right"} < set(metrics_for("rear", 2, None))
+    both, left = noise(2), noise(2) * np.array([[1], [0]])
+    assert [score(name, both, left, SURROUND) for name in ("si_sdr_left", "si_sdr_right")] == [100, -100]
+    assert "silent" in score("si_sdr_right", left, both, SURROUND)
+
+
 def test_each_part_gets_the_metrics_that_suit_it():
     assert "pesq" in metrics_for("all", 1, None)
     assert "pesq" in metrics_for("centre", 1, None)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -26,9 +27,17 @@ class Metric:
         return self.title + {True: " ↑", False: " ↓", None: ""}[self.higher_is_better]
 
 
+def _channel_si_sdr(channel: int, reference: np.ndarray, decoded: np.ndarray) -> float:
+    if is_silent(reference[channel]):
+        raise ValueError("this channel of the reference is silent")
+    return si_sdr(reference[[channel]], decoded[[channel]])
+
+
 METRICS = {
     "bitrate": Metric("kbit/s"),
     "si_sdr": Metric("SI-SDR dB", 1, True, si_sdr),
+    "si_sdr_left": Metric("Left SI-SDR dB", 1, True, partial(_channel_si_sdr, 0)),
+    "si_sdr_right": Metric("Right SI-SDR dB", 1, True, partial(_channel_si_sdr, -1)),
     "si_snr": Metric("SI-SNR dB", 1, True, distances.si_snr),
     "mel": Metric("Mel", 2, False, distances.mel_distance),
     "stft": Metric("STFT", 2, False, distances.stft_distance),
@@ -49,6 +58,8 @@ def metrics_for(part: str, channels: int, is_speech: bool | None) -> list[str]:
     names = ["si_sdr", "si_snr", "mel", "stft"]
     if part == "LFE":
         return names
+    if part in ("front", "rear"):  # With the centre and the LFE, that scores every channel.
+        names += ["si_sdr_left", "si_sdr_right"]
     may_be_speech = part == "centre" or (part == "all" and channels <= 2)
     if may_be_speech and (channels == 1 if is_speech is None else is_speech):
         names += ["pesq", "stoi"]
