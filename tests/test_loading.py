@@ -22,10 +22,8 @@ def test_a_loaded_model_is_the_saved_one_with_all_its_tables(config, tmp_path):
     saved = weights.build_model(config)
     weights.save_model(saved, tmp_path / "m")
     loaded, _ = weights.load_model(tmp_path / "m")
-    torch.testing.assert_close(loaded.state_dict(), saved.state_dict(), rtol=1e-3, atol=1e-6)
-    torch.testing.assert_close(
-        dict(loaded.named_buffers()), dict(saved.named_buffers()), rtol=1e-3, atol=1e-6
-    )
+    found, expected = (model.state_dict() | dict(model.named_buffers()) for model in (loaded, saved))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-6)
 
 
 @pytest.mark.parametrize("streams", ["spectral", "waveform"])

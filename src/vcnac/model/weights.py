@@ -79,7 +79,8 @@ class _BlankLayers(TorchFunctionMode):
         if func in (nn.init.kaiming_uniform_, nn.init.uniform_, nn.init.normal_):
             return kwargs["tensor"]
         if func is torch.empty:
-            self._budget -= func(*args, **kwargs | {"device": "meta"}).numel()
+            unallocated: dict[str, Any] = kwargs | {"device": "meta"}
+            self._budget -= func(*args, **unallocated).numel()
             if self._budget < 0:
                 raise ValueError(_MISMATCH)
         return func(*args, **kwargs)
