@@ -1,5 +1,7 @@
 import io
+import re
 import struct
+from itertools import product
 from pathlib import Path
 
 import av
@@ -214,6 +216,18 @@ def test_the_links_before_and_after_damage_are_recovered(tmp_path):
     with pytest.raises(ValueError, match="cut off"):
         read(tmp_path / "chain.ogg")
     assert read(tmp_path / "chain.ogg", recover=True)[0].shape == (1, 2 * RATE)
+
+
+def test_a_flipped_bit_in_any_ogg_page_is_located_and_an_appended_tag_is_no_fault(tmp_path):
+    path = save(tmp_path / "a.opus", "libopus", (noise(1, 3 * RATE), "mono"))
+    data = path.read_bytes()
+    pages = [found.start() for found in re.finditer(b"OggS", data)]
+    for page, offset in product(pages[1:], (0, 40)):
+        path.write_bytes(data[: page + offset] + bytes([data[page + offset] ^ 1]) + data[page + offset + 1 :])
+        with pytest.raises(ValueError, match=f"page at byte {page};"):
+            read(path)
+    path.write_bytes(data + b"TAG".ljust(128))
+    assert read(path)[0].shape == (1, 3 * RATE)
 
 
 def test_m4a_has_its_own_length_and_is_refused_on_a_pipe_by_cause(tmp_path):

@@ -33,18 +33,19 @@ def is_endless_wav(start: bytes) -> bool:
         return False
 
 
-def bytes_missing(path: Path) -> int:
-    """How far a WAV, Ogg or Matroska file falls short of the size that it states; else 0."""
-    size = path.stat().st_size
+def fault_in(path: Path) -> str | None:
+    """What the structure of a WAV, Ogg or Matroska file shows to be wrong with it."""
+    stated = None
     with path.open("rb") as file:
-        start = file.read(256)
+        start = file.peek(256)[:256]
         if is_wav(start):
-            return max(0, (_wav_size(file) or 0) - size)
-        if start.startswith(ogg.SIGNATURE):
-            return max(0, _ogg_size(file, size) - size)
-        if start.startswith(b"\x1a\x45\xdf\xa3"):
-            return max(0, _matroska_size(start) - size)
-    return 0
+            stated = _wav_size(file)
+        elif start.startswith(b"\x1a\x45\xdf\xa3"):
+            stated = _matroska_size(start)
+        elif start.startswith(ogg.SIGNATURE) and (position := ogg.first_damage(file)) is not None:
+            return f"the file is damaged or cut off in the page at byte {position}"
+    missing = (stated or 0) - path.stat().st_size
+    return f"the file is cut off, at least {missing} bytes short" if missing > 0 else None
 
 
 def _wav_size(file: BinaryIO) -> int | None:
@@ -70,17 +71,6 @@ def _wav_size(file: BinaryIO) -> int | None:
                     f" do not fit in {frame_bytes} bytes"
                 )
         position += 8 + size + size % 2
-
-
-def _ogg_size(file: BinaryIO, size: int) -> int:
-    tail_start = file.seek(max(0, size - ogg.LARGEST_PAGE))
-    tail = file.read()
-    page = tail.rfind(ogg.SIGNATURE)
-    if page < 0:
-        return size
-    table = page + ogg.PAGE_HEADER
-    segments = int.from_bytes(tail[table - 1 : table])
-    return tail_start + table + segments + sum(tail[table : table + segments])
 
 
 def _matroska_size(start: bytes) -> int:

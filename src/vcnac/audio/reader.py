@@ -12,7 +12,7 @@ import numpy as np
 from av.container import InputContainer
 
 from vcnac.audio.demuxing import open_parts
-from vcnac.audio.integrity import bytes_missing
+from vcnac.audio.integrity import fault_in
 from vcnac.audio.tags import read_tags
 from vcnac.blocks import regroup
 from vcnac.folders import find_files
@@ -44,10 +44,9 @@ class AudioReader:
         self.warnings: list[str] = []
         self._recover, self._track = options.recover, options.track
         self._samples = 0
-        is_file = isinstance(source, Path) and source.is_file()
-        self._is_pipe = not (is_file if isinstance(source, Path) else source.seekable())
-        if isinstance(source, Path) and is_file and (missing := bytes_missing(source)):
-            self._damaged(f"the file is cut off, at least {missing} bytes short")
+        self._is_pipe = not (source.is_file() if isinstance(source, Path) else source.seekable())
+        if isinstance(source, Path) and not self._is_pipe and (fault := fault_in(source)):
+            self._damaged(fault)
         with ExitStack() as resources:
             self._parts = resources.enter_context(closing(open_parts(source)))
             try:
