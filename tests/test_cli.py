@@ -1,8 +1,10 @@
+import _thread
 import io
 import json
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -10,9 +12,10 @@ import pytest
 import soundfile
 
 import vcnac
-from vcnac import container
+from vcnac import container, cores
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_audio
-from vcnac.cli import main
+from vcnac.cli import batch, main
+from vcnac.files import job
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, mix_matrix
 
 VCNAC = [sys.executable, "-c", "from vcnac.cli import main; main()"]
@@ -117,6 +120,17 @@ def test_files_hold_what_the_python_api_gives(run, codec, tmp_path):
     np.testing.assert_allclose(samples_of("b.wav"), codec.decode(codes), atol=1e-4)
 
 
+def test_a_file_of_several_steps_has_no_seams(run, codec, monkeypatch, tmp_path):
+    monkeypatch.setattr(job, "FILE_STEP_SECONDS", 2)
+    audio = clip("a.wav", seconds=4.5, rate=22_050)
+    run("encode a.wav")
+    run("decode a.vcn -o b.wav")
+    tokens = np.concatenate(list(container.Reader(io.BytesIO((tmp_path / "a.vcn").read_bytes())).tokens()), 1)
+    assert (tokens[0] == codec.encode(audio, 22_050).tokens[0].numpy()).mean() > 0.97
+    whole = codec.decode(vcnac.Codes(tokens, "mono", 22_050, audio.shape[1]))
+    np.testing.assert_allclose(samples_of("b.wav"), whole, atol=1e-4)
+
+
 def test_tags_survive_unless_dropped(run, tmp_path):
     tags = {"title": "Étude\x1b[2J", "artist": "誰か"}
     with (tmp_path / "a.wav").open("wb") as file, AudioWriter(file, 8000, MONO, FileFormat(), tags) as writer:
@@ -189,6 +203,23 @@ def test_an_excerpt_matches_the_whole_from_a_file_or_a_pipe(run, refuses, codec,
     refuses("decode a.vcn -o late.wav --start 99", "no audio from 99 s")
 
 
+def test_an_excerpt_takes_the_same_work_wherever_it_starts(run, codec, monkeypatch, tmp_path):
+    with (tmp_path / "a.vcn").open("wb") as file:
+        writer = container.Writer(file, container.Header(codec.model_id, MONO, 44_100, 26))
+        writer.write(np.ones((26, 3700 * 25), int))
+        writer.finish(3700 * 44_100)
+    frames, decode = [], codec.model.decode
+
+    def counting(tokens, *rest):
+        frames.append(tokens.shape[1])
+        return decode(tokens, *rest)
+
+    monkeypatch.setattr(codec.model, "decode", counting)
+    for start in (10, 3600):
+        run(f"decode a.vcn -o b.wav --force --start {start} --duration 0.5")
+    assert len(frames) == 2 and frames[0] == frames[1] <= codec.context_frames + 75
+
+
 def test_pipes_work_both_ways(run, monkeypatch, tmp_path):
     audio = clip("a.wav", seconds=1.01)
     feed_stdin(monkeypatch, (tmp_path / "a.wav").read_bytes())
@@ -233,6 +264,48 @@ def test_a_folder_is_mirrored_with_one_load_and_a_bad_file_stops_nothing(run, lo
     run("decode coded -o out --format flac")
     made = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("[co]*/**/*.*"))
     assert made == ["coded/b.v2.vcn", "coded/deep/c.vcn", "out/b.v2.flac", "out/deep/c.flac"]
+
+
+def test_small_files_take_a_core_each_and_a_large_one_takes_them_all(run, codec, monkeypatch, tmp_path):
+    for name in "abcd":
+        clip(f"{name}.wav", seconds=0.1)
+    clip("large.wav", seconds=1)
+    (tmp_path / "bad.wav").write_text("not audio")
+    pair, on_main_thread, encoder = threading.Barrier(2, timeout=30), [], codec.encoder
+
+    def meeting(*arguments, **options):
+        on_main_thread.append(threading.current_thread() is threading.main_thread())
+        if not on_main_thread[-1]:
+            pair.wait()
+        return encoder(*arguments, **options)
+
+    monkeypatch.setattr(codec, "encoder", meeting)
+    monkeypatch.setattr(cores, "worker_count", lambda: 2)
+    lines = run("encode . -o out", status=1)[1].splitlines()
+    assert on_main_thread == [False] * 4 + [True]
+    assert "error: bad.wav" in lines[2] and "5 of 6 files" in lines[-1]
+    assert sorted(path.stem for path in tmp_path.glob("out/*")) == [*"abcd", "large"]
+
+
+def test_a_signal_stops_the_files_under_way_and_starts_no_more(monkeypatch, tmp_path):
+    jobs, begun, stopped = [(tmp_path / f"{name}.wav", tmp_path / "out") for name in range(50)], [], []
+
+    def work(source, target, progress):
+        begun.append(source)
+        time.sleep(0.05)
+        if source == jobs[0][0]:
+            _thread.interrupt_main()
+            return job.Report(MONO, 1, 1, [])
+        with pytest.raises(batch.Stopped):
+            for _ in range(3000):
+                progress(0, None)
+                time.sleep(0.01)
+        stopped.append(source)
+
+    monkeypatch.setattr(cores, "worker_count", lambda: 2)
+    with pytest.raises(batch.Stopped):
+        batch.run(jobs, work, quiet=True)
+    assert 1 <= len(stopped) == len(begun) - 1 < 10
 
 
 def test_clashes_are_caught_before_any_work(refuses, loads, tmp_path):

@@ -60,6 +60,18 @@ def test_a_late_start_catches_up_within_the_context(tiny_model, codebooks):
     assert error.max() > 1e-3 and settled.numel() and settled.max() < 1e-5
 
 
+@pytest.mark.parametrize("rate", [RATE, 35467])
+def test_a_stream_matches_the_whole_an_hour_after_its_start(codec, rate):
+    """Only positions grow with time, so the stream is wound on instead of played."""
+    tokens = codec.encode(speech(1), RATE).tokens
+    streamed, joined = codec.decoder(rate, "mono"), codec.decoder(rate, "mono", first_frame=90_000)
+    whole = torch.cat([joined.push(tokens), joined.flush()], 1)
+    streamed._frames_done = streamed._past.first_frame = 90_000
+    pieces = torch.cat([*map(streamed.push, tokens.split(7, 1)), streamed.flush()], 1)
+    assert whole.abs().max() > 0.01
+    assert torch.allclose(pieces[:, -whole.shape[1] :][:, 200:], whole[:, 200:], atol=1e-4)
+
+
 def test_decoding_survives_a_machine_that_rounds_differently(codec):
     codes = codec.encode(music(1), RATE)
     other = vcnac.load(device="cpu")

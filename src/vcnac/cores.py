@@ -21,7 +21,9 @@ def model_workers(count: int) -> Iterator[ThreadPoolExecutor]:
     """Threads with a share of the cores each. The model's operations are too small to split well."""
     threads = torch.get_num_threads()
     try:
-        with ThreadPoolExecutor(count, initializer=_use_threads, initargs=(threads // count,)) as pool:
+        with ThreadPoolExecutor(
+            count, initializer=_use_threads, initargs=(max(1, threads // count),)
+        ) as pool:
             yield pool
     finally:
         torch.set_num_threads(threads)

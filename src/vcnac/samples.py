@@ -12,6 +12,15 @@ MAX_PEAK = 16.0
 """24 dB over full scale. The level token reaches no higher."""
 
 
+class TooLoudError(ValueError):
+    def __init__(self, peak: float) -> None:
+        super().__init__(peak)
+        self.peak = peak
+
+    def __str__(self) -> str:
+        return f"the audio peaks at {self.peak:g}, but full scale is 1; scale it to at most {MAX_PEAK:g}"
+
+
 def as_samples(audio: Tensor | ArrayLike) -> np.ndarray:
     """`audio` as floats [channels, samples], without a copy where that is possible."""
     if isinstance(audio, Tensor):
@@ -38,6 +47,4 @@ def check_peak(peak: float) -> None:
     if not math.isfinite(peak):
         raise ValueError("the audio holds NaN or infinite samples")
     if peak > MAX_PEAK:
-        raise ValueError(
-            f"the audio peaks at {peak:g}, but full scale is 1; scale it to at most {MAX_PEAK:g}"
-        )
+        raise TooLoudError(peak)

@@ -1,10 +1,11 @@
-"""Runs a command over a file, a folder or a pipe: names the outputs, shows progress, reports the result."""
+"""Does a command's jobs on every core, shows progress, and reports each result."""
 
 import signal
 import sys
+import threading
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -12,12 +13,10 @@ from typing import BinaryIO, cast
 import typer
 from tqdm import tqdm
 
+from vcnac.cli.jobs import PIPE, Job
 from vcnac.cli.messages import print_error, say
 from vcnac.container import DamagedFileError
 from vcnac.files import Progress, Report
-from vcnac.folders import mirror
-
-PIPE = Path("-")
 
 Work = Callable[[Path | BufferedReader, Path | BinaryIO, Progress], Report]
 
@@ -26,80 +25,108 @@ class Stopped(KeyboardInterrupt, Exception):
     """Ctrl-C or a request to terminate. PyAV passes only an Exception up from its calls to Python files."""
 
 
-def plan(source: Path, output: str | None, inputs: Collection[str], suffix: str) -> list[tuple[Path, Path]]:
-    """Each input with its output. A folder's inputs are its files with an extension in `inputs`."""
-    if source != PIPE and source.is_dir():
-        if output == "-":
-            raise ValueError("a folder cannot go to one pipe; name an output folder with -o")
-        return mirror(source, inputs, Path(output or source), suffix)
-    return [(source, output_for(source, output, suffix))]
-
-
-def output_for(source: Path, output: str | None, suffix: str) -> Path:
-    if source != PIPE:
-        source.stat()  # A mistyped name should not wait for the model to load.
-    if output == "-" or (output is None and source == PIPE):
-        if sys.stdout.isatty():
-            raise ValueError("the output would go to the terminal; redirect it, or name a file with -o")
-        return PIPE
-    if source.is_dir():
-        folder = source.resolve()
-        usual = folder.with_name(folder.name + suffix)
-    else:
-        usual = source.with_suffix(suffix)
-    if output is None:
-        return usual
-    if source != PIPE and (output.endswith(("/", "\\")) or Path(output).is_dir()):
-        return Path(output, usual.name)
-    return Path(output)
-
-
-def run(jobs: list[tuple[Path, Path]], work: Work, quiet: bool) -> None:
+def run(jobs: list[Job], work: Work, quiet: bool) -> None:
     """Do every job, even if some fail; any failure sets the exit status."""
-    started, seconds, failures = time.perf_counter(), 0.0, 0
+    from vcnac.cores import worker_count  # Not at the top, where a bad command would wait for PyTorch.
+
+    started, runner = time.perf_counter(), _Runner(work, quiet)
+    small, large = _by_size(jobs, worker_count())
     with _stopping_cleanly():
-        for source, target in jobs:
-            try:
-                seconds += _run_one(source, target, work, quiet).seconds
-            except BrokenPipeError:
-                raise  # The next program has had enough, and typer ends quietly.
-            except (ValueError, OSError) as error:
-                name = _name(source, "stdin")
-                if isinstance(error, OSError):  # The fault may be at either end.
-                    name += f" -> {_name(target, 'stdout')}"
-                hint = "; --recover decodes what is intact" if isinstance(error, DamagedFileError) else ""
-                print_error(error, name, hint)
-                failures += 1
+        if small:
+            runner.side_by_side(small)
+        for job in large:
+            runner.alone(job)
     if len(jobs) > 1 and not quiet:
-        speed = seconds / (time.perf_counter() - started)
-        say(f"{len(jobs) - failures} of {len(jobs)} files done: {seconds:.1f} s, {speed:.1f}x real time")
-    if failures:
+        done, speed = len(jobs) - runner.failures, runner.seconds / (time.perf_counter() - started)
+        say(f"{done} of {len(jobs)} files done: {runner.seconds:.1f} s, {speed:.1f}x real time")
+    if runner.failures:
         raise typer.Exit(1)
 
 
-def _run_one(source: Path, target: Path, work: Work, quiet: bool) -> Report:
-    name, started = _name(source, "stdin"), time.perf_counter()
-    hidden = quiet or not sys.stderr.isatty()
-    with tqdm(desc=Path(name).name, unit="s", unit_scale=True, delay=1, leave=False, disable=hidden) as bar:
+def _by_size(jobs: list[Job], workers: int) -> tuple[list[Job], list[Job]]:
+    """The jobs that take a core each, and those so large that the other cores would be left waiting."""
+    if min(workers, len(jobs)) == 1:
+        return [], jobs
+    sizes = dict.fromkeys(jobs, 0)
+    for job in jobs:
+        with suppress(OSError):  # The job itself will report it.
+            sizes[job] = job[0].stat().st_size
+    most = sum(sizes.values()) / workers / 2
+    return [job for job in jobs if sizes[job] <= most], [job for job in jobs if sizes[job] > most]
+
+
+class _Runner:
+    def __init__(self, work: Work, quiet: bool) -> None:
+        self.seconds, self.failures = 0.0, 0
+        self._work, self._quiet = work, quiet
+
+    def alone(self, job: Job) -> None:
+        with self._bar(Path(_name(job[0], "stdin")).name, "s") as bar:
+
+            def progress(done: float, total: float | None) -> None:
+                bar.total = total and max(total, done)
+                bar.update(done - bar.n)
+
+            outcome = self._attempt(job, progress)
+        self._tell(job, *outcome)
+
+    def side_by_side(self, jobs: list[Job]) -> None:
+        from vcnac.cores import model_workers, worker_count
+
+        stopping = threading.Event()
 
         def progress(done: float, total: float | None) -> None:
-            bar.total = total and max(total, done)
-            bar.update(done - bar.n)
+            if stopping.is_set():  # Signals reach only the main thread.
+                raise Stopped
 
-        report = work(
-            cast(BufferedReader, sys.stdin.buffer) if source == PIPE else source,
-            sys.stdout.buffer if target == PIPE else target,
-            progress,
+        with self._bar("files", "file", len(jobs)) as bar, model_workers(worker_count()) as pool:
+            try:
+                outcomes = pool.map(lambda job: self._attempt(job, progress), jobs)
+                for job, outcome in zip(jobs, outcomes, strict=True):
+                    bar.clear()
+                    self._tell(job, *outcome)
+                    bar.update()
+            finally:
+                stopping.set()
+                pool.shutdown(cancel_futures=True)
+
+    def _bar(self, name: str, unit: str, total: int | None = None) -> tqdm:
+        hidden = self._quiet or not sys.stderr.isatty()
+        return tqdm(
+            desc=name, total=total, unit=unit, unit_scale=not total, delay=1, leave=False, disable=hidden
         )
-    for warning in report.warnings:
-        say(f"vcnac: warning: {name}: {warning}")
-    if not quiet:
-        speed = report.seconds / (time.perf_counter() - started)
-        say(
-            f"{name} -> {_name(target, 'stdout')}: {report.seconds:.2f} s of {report.layout.name},"
-            f" {report.bitrate:.2f} kbit/s, {speed:.1f}x real time"
-        )
-    return report
+
+    def _attempt(self, job: Job, progress: Progress) -> tuple[Report | ValueError | OSError, float]:
+        """What came of it, and the seconds that it took."""
+        (source, target), started = job, time.perf_counter()
+        try:
+            report = self._work(
+                cast(BufferedReader, sys.stdin.buffer) if source == PIPE else source,
+                sys.stdout.buffer if target == PIPE else target,
+                progress,
+            )
+        except BrokenPipeError:
+            raise  # The next program has had enough, and typer ends quietly.
+        except (ValueError, OSError) as error:
+            return error, 0
+        return report, time.perf_counter() - started
+
+    def _tell(self, job: Job, outcome: Report | ValueError | OSError, elapsed: float) -> None:
+        name = _name(job[0], "stdin")
+        both_ends = f"{name} -> {_name(job[1], 'stdout')}"
+        if not isinstance(outcome, Report):
+            hint = "; --recover decodes what is intact" if isinstance(outcome, DamagedFileError) else ""
+            print_error(outcome, both_ends if isinstance(outcome, OSError) else name, hint)
+            self.failures += 1
+            return
+        self.seconds += outcome.seconds
+        for warning in outcome.warnings:
+            say(f"vcnac: warning: {name}: {warning}")
+        if not self._quiet:
+            say(
+                f"{both_ends}: {outcome.seconds:.2f} s of {outcome.layout.name},"
+                f" {outcome.bitrate:.2f} kbit/s, {outcome.seconds / elapsed:.1f}x real time"
+            )
 
 
 def _name(path: Path, pipe_name: str) -> str:

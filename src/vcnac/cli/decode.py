@@ -46,17 +46,18 @@ def decode(
     vcnac decode film.vcn --layout stereo --start 3600 --duration 10 -o clip.wav
     vcnac decode coded/ -o decoded/
     """
-    import vcnac
     from vcnac.audio import FileFormat
     from vcnac.audio.stems import stem_paths
     from vcnac.cli import batch
+    from vcnac.cli.jobs import PIPE, plan
+    from vcnac.cli.startup import load_codec
     from vcnac.files import DecodeOptions, decode_file
     from vcnac.folders import check_outputs
     from vcnac.layouts import layout_named
 
     if stems and output and output != "-" and not Path(output).suffix:
         output += "/"
-    jobs = batch.plan(source, output, [".vcn"], f".{FileFormat.named(file_format or 'wav').name}")
+    jobs = plan(source, output, [".vcn"], f".{FileFormat.named(file_format or 'wav').name}")
     options = DecodeOptions(
         file_format=FileFormat.named(file_format or jobs[0][1].suffix or "wav", bit_depth),
         layout=layout_named(layout) if layout else None,
@@ -68,11 +69,11 @@ def decode(
         keep_level=keep_level,
         recover=recover,
     )
-    files = [job for job in jobs if job[1] != batch.PIPE]
+    files = [job for job in jobs if job[1] != PIPE]
     check_outputs(
         [(coded, stem) for coded, mix in files for stem in stem_paths(mix)] if stems else files, force
     )
-    codec = vcnac.load(model, device=device)
+    codec = load_codec(model, device)
     batch.run(
         jobs, lambda source, target, progress: decode_file(codec, source, target, options, progress), quiet
     )

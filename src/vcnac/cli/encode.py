@@ -46,9 +46,10 @@ def encode(
     vcnac encode film.mkv --track 2 --bitrate 12 -o film.vcn
     vcnac encode recordings/ -o coded/
     """
-    import vcnac
     from vcnac.audio.reader import AUDIO_SUFFIXES, ReadOptions
     from vcnac.cli import batch
+    from vcnac.cli.jobs import PIPE, output_for, plan
+    from vcnac.cli.startup import load_codec
     from vcnac.files import encode_file
     from vcnac.folders import check_outputs
     from vcnac.layouts import layout_named
@@ -65,11 +66,11 @@ def encode(
     if stems:
         if not source.is_dir() or options != ReadOptions():
             raise ValueError("--stems takes a folder of six mono files, and no other option about reading")
-        jobs = [(source, batch.output_for(source, output, ".vcn"))]
+        jobs = [(source, output_for(source, output, ".vcn"))]
     else:
-        jobs = batch.plan(source, output, AUDIO_SUFFIXES, ".vcn")
-    check_outputs([job for job in jobs if job[1] != batch.PIPE], force)
-    codec = vcnac.load(model, device=device)
+        jobs = plan(source, output, AUDIO_SUFFIXES, ".vcn")
+    check_outputs([job for job in jobs if job[1] != PIPE], force)
+    codec = load_codec(model, device)
     batch.run(
         jobs,
         lambda source, target, progress: encode_file(

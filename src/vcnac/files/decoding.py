@@ -16,7 +16,8 @@ from vcnac.audio import AudioWriter, FileFormat
 from vcnac.audio.headroom import fit_full_scale
 from vcnac.audio.stems import stem_paths
 from vcnac.blocks import excerpt, regroup
-from vcnac.files.job import FILE_STEP_SECONDS, Progress, Report, as_path, open_output
+from vcnac.files.job import Progress, Report, as_path, file_steps, is_stored, open_output
+from vcnac.files.overlap import one_behind
 from vcnac.layouts import MONO, SURROUND, Layout, mix_matrix
 from vcnac.rates import FRAME_RATE, bitrate_of, check_sample_rate
 from vcnac.recovery import recover
@@ -72,10 +73,18 @@ def decode_file(
         worst_gain = float(mix_matrix(header.layout, layout).sum(axis=1).max())
         gain, blocks = _with_headroom(blocks, worst_gain, file_format.clips, target, options, resources)
         samples = 0
-        for block in blocks:
+
+        def write(block: np.ndarray) -> None:
+            nonlocal samples
             samples += block.shape[1]
             for writer, channels in outputs:
                 writer.write(block[channels])
+
+        if is_stored(target):
+            one_behind(write, blocks)
+        else:
+            for block in blocks:
+                write(block)
 
     if gain < 1:
         warnings.append(f"turned down {-20 * math.log10(gain):.1f} dB so as not to clip (see --keep-level)")
@@ -139,7 +148,7 @@ def _wanted_audio(
     if reader.samples is not None:
         total = min(total or math.inf, reader.samples / reader.header.sample_rate - options.start)
     done = 0
-    for block in excerpt(_audio_from(first_second, codec, reader, layout, rate), skip, stop):
+    for block in excerpt(_audio_from(first_second, stop, codec, reader, layout, rate), skip, stop):
         yield block
         done += block.shape[1]
         progress(done / rate, total)
@@ -149,26 +158,30 @@ def _wanted_audio(
 
 
 def _audio_from(
-    second: int, codec: "Codec", reader: container.Reader, layout: Layout, rate: int
+    second: int, wanted: int | None, codec: "Codec", reader: container.Reader, layout: Layout, rate: int
 ) -> Iterator[np.ndarray]:
+    """The audio from `second` to the end. The caller will read only `wanted` samples, if that is given."""
     header, first_frame = reader.header, second * FRAME_RATE
-    decoder = codec.decoder(rate, header.layout.name, output_layout=layout.name, first_frame=first_frame)
-    blocks = reader.tokens(first_frame)
+    blocks, gather = reader.tokens(first_frame), 1
     if reader.samples is not None:  # A whole file, so waiting for more blocks costs nothing.
-        blocks = regroup(blocks, FILE_STEP_SECONDS * FRAME_RATE)
+        step, gather = file_steps(codec)
+        if wanted is not None:  # A short excerpt need not pay for a whole step.
+            step, gather = min(step, wanted // rate + 2), 1
+        blocks = regroup(blocks, step * FRAME_RATE)
+    decoder = codec.decoder(rate, header.layout, layout, first_frame, gather=gather)
     # Any frame may prove to be the last, and partly empty, so a frame's worth is always held back.
     frame_samples = rate // FRAME_RATE + 1
     held = np.zeros((layout.channels, 0), np.float32)
     position = second * rate
     for tokens in blocks:
-        audio = np.concatenate([held, decoder.push(tokens).cpu().numpy()], axis=1)
+        audio = np.concatenate([held, decoder.push(tokens).numpy()], axis=1)
         ready, held = audio[:, :-frame_samples], audio[:, -frame_samples:]
         position += ready.shape[1]
         yield ready
     assert reader.samples is not None
     length = max(1, reader.samples * rate // header.sample_rate)
     if length > position:
-        yield np.concatenate([held, decoder.flush().cpu().numpy()], axis=1)[:, : length - position]
+        yield np.concatenate([held, decoder.flush().numpy()], axis=1)[:, : length - position]
 
 
 def _with_headroom(
@@ -189,7 +202,7 @@ def _with_headroom(
         return 1, blocks
     if isinstance(target, Path):
         # Beside the output, because the system's temporary folder may live in memory.
-        folder = None if target.exists() and not target.is_file() else target.parent
+        folder = target.parent if is_stored(target) else None
         return fit_full_scale(blocks, resources.enter_context(tempfile.TemporaryFile(dir=folder)))
     # A pipe cannot wait for the true peak.
     gain = 1 / worst_gain if clips and is_downmix else 1

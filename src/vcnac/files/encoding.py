@@ -1,13 +1,18 @@
 """An audio file in, a .vcn file out."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from io import BufferedReader
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+import numpy as np
+
 from vcnac import container
 from vcnac.audio import AudioReader, ReadOptions
 from vcnac.audio.stems import StemReader
-from vcnac.files.job import FILE_STEP_SECONDS, PIPE_STEP_SECONDS, Progress, Report, as_path, open_output
+from vcnac.files.job import PIPE_STEP_SECONDS, Progress, Report, as_path, file_steps, is_stored, open_output
+from vcnac.files.overlap import one_ahead
 from vcnac.rates import DEFAULT_CODEBOOKS, DEFAULT_EFFORT
 
 if TYPE_CHECKING:
@@ -25,7 +30,8 @@ def encode_file(
     effort: int = DEFAULT_EFFORT,
 ) -> Report:
     """Encode an audio file, a pipe, or a folder of six stems."""
-    from vcnac.samples import MAX_PEAK  # Not at the top, where a bad command would wait for PyTorch.
+    # Not at the top, where a bad command would wait for PyTorch.
+    from vcnac.samples import MAX_PEAK, TooLoudError
 
     source, target = as_path(source), as_path(target)
     reader: AudioReader | StemReader
@@ -33,20 +39,29 @@ def encode_file(
         reader = StemReader(source)
     else:
         reader = AudioReader(source, options)
-    with reader, open_output(target) as file:
+    with reader, open_output(target) as file, ExitStack() as reading:
         rate, tags = reader.sample_rate, reader.tags if keep_tags else {}
         header = container.Header(codec.model_id, reader.layout, rate, codebooks, tags)
         writer = container.Writer(file, header)
-        encoder = codec.encoder(rate, reader.layout.name, codebooks, effort)
+        if is_stored(source):
+            step, gather = file_steps(codec)
+            blocks: Iterator[np.ndarray] = reading.enter_context(closing(one_ahead(reader.blocks(step))))
+        else:
+            blocks, gather = reader.blocks(PIPE_STEP_SECONDS), 1
+        encoder = codec.encoder(rate, reader.layout, codebooks, effort, gather=gather)
         samples, peak = 0, 0.0
-        for block in reader.blocks(FILE_STEP_SECONDS if isinstance(source, Path) else PIPE_STEP_SECONDS):
-            peak = max(peak, float(abs(block).max()))
-            writer.write(encoder.push(block.clip(-MAX_PEAK, MAX_PEAK)).cpu().numpy())
+        for block in blocks:
+            try:
+                tokens = encoder.push(block)
+            except TooLoudError as error:  # The stream is as it was, and has done the scan for us.
+                peak = max(peak, error.peak)
+                tokens = encoder.push(block.clip(-MAX_PEAK, MAX_PEAK))
+            writer.write(tokens.numpy())
             samples += block.shape[1]
             progress(samples / rate, reader.seconds)
-        writer.write(encoder.flush().cpu().numpy())
+        writer.write(encoder.flush().numpy())
         writer.finish(samples)
-    if peak > MAX_PEAK:
+    if peak:
         reader.warnings.append(f"it peaks at {peak:g} times full scale, and was clipped at {MAX_PEAK:g}")
     seconds = samples / rate
     return Report(reader.layout, seconds, 8 * writer.size / seconds / 1000, reader.warnings)

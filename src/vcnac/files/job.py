@@ -4,13 +4,18 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from vcnac.atomic import atomic_write
 from vcnac.layouts import Layout
+from vcnac.rates import FRAME_RATE
+
+if TYPE_CHECKING:
+    from vcnac.codec import Codec
 
 # Long steps are faster; short ones keep a live pipe moving.
 FILE_STEP_SECONDS = 16
+GPU_FILE_STEP_SECONDS = 64
 PIPE_STEP_SECONDS = 0.4
 
 Place = TypeVar("Place")
@@ -29,6 +34,20 @@ class Report:
 
 def as_path(place: str | Place) -> Path | Place:
     return Path(place) if isinstance(place, str) else place
+
+
+def is_stored(place: object) -> bool:
+    """Whether it is a file or folder, or will be one, rather than a pipe or a device."""
+    return isinstance(place, Path) and (place.is_file() or place.is_dir() or not place.exists())
+
+
+def file_steps(codec: "Codec") -> tuple[int, int]:
+    """The seconds of a stored file to take at a time, and the frames that its stream should gather.
+
+    Any whole step then runs at once, and a short file takes a single call of the model, when it is flushed.
+    """
+    seconds = FILE_STEP_SECONDS if codec.model.device.type == "cpu" else GPU_FILE_STEP_SECONDS
+    return seconds, (seconds - 1) * FRAME_RATE
 
 
 def open_output(target: Path | BinaryIO) -> AbstractContextManager[BinaryIO]:
