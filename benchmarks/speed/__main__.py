@@ -1,0 +1,40 @@
+"""Times VCNAC beside EnCodec, DAC, Mimi and libopus, and prints Markdown tables. See docs/speed.md.
+
+Run it on an idle machine.
+"""
+
+import argparse
+
+import parts
+from contenders import CONTENDERS
+
+PARTS = {
+    "api": parts.api,
+    "clips": parts.clips,
+    "stream": parts.stream,
+    "effort": parts.effort,
+    "commands": parts.commands,
+    "hour": parts.hour,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python benchmarks/speed", description=__doc__)
+    usual = [name for name in PARTS if name != "hour"]
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=usual, help="default: all but hour")
+    parser.add_argument("--codecs", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--device", default="cpu", help="cpu or cuda")
+    parser.add_argument(
+        "--scale", type=float, default=1, help="below 1 shortens the inputs, for a quick look"
+    )
+    options = parser.parse_args()
+    if not 0 < options.scale <= 1:
+        parser.error("--scale must be above 0 and at most 1")
+    with parts.Bench(options.device, options.codecs, options.scale) as bench:
+        print(bench.machine(), flush=True)
+        for name in options.parts:
+            PARTS[name](bench)
+
+
+if __name__ == "__main__":
+    main()
