@@ -11,30 +11,28 @@ import tempfile
 import time
 from pathlib import Path
 
-from speed import recording
+from speed.recordings import clip_plan, clips_of
 
 import vcnac
 from vcnac.audio import write_audio
-from vcnac.layouts import MONO, STEREO, SURROUND
 from vcnac.rates import SAMPLE_RATE
+from vcnac.tokens import write_store
 from vcnac.tokens.tokeniser import tokenize_folder
 
-READS = 500
+STORED, READS = 10_000, 500
 
 
 def main(files: str = "200") -> None:
-    random.seed(0)
-    sources = {layout: recording(layout, 8) for layout in (MONO, STEREO, SURROUND)}
-    layouts = random.choices(list(sources), [6, 3, 1], k=int(files))
-    clips = [sources[layout][:, : random.randint(2 * SAMPLE_RATE, 8 * SAMPLE_RATE)] for layout in layouts]
+    plan = clip_plan(int(files), 2, 8)
+    clips = clips_of(plan)
     seconds = sum(clip.shape[1] for clip in clips) / SAMPLE_RATE
     codec = vcnac.load()
     codec.encode(clips[:8], SAMPLE_RATE)
     with tempfile.TemporaryDirectory() as folder:
-        for index, (clip, layout) in enumerate(zip(clips, layouts, strict=True)):
+        for index, (clip, (layout, _)) in enumerate(zip(clips, plan, strict=True)):
             write_audio(Path(folder, f"{index}.flac"), clip, SAMPLE_RATE, layout)
         start = time.perf_counter()
-        codec.encode(clips, SAMPLE_RATE)
+        codes = codec.encode(clips, SAMPLE_RATE)
         middle = time.perf_counter()
         tokenize_folder(codec, folder, Path(folder, "store"))
         api, tokeniser = seconds / (middle - start), seconds / (time.perf_counter() - middle)
@@ -42,7 +40,10 @@ def main(files: str = "200") -> None:
             f"{seconds:.0f} s: API {api:.1f}x real time, tokeniser {tokeniser:.1f}x ({tokeniser / api:.0%})"
         )
 
-        store, start = vcnac.TokenStore(Path(folder, "store")), time.perf_counter()
+        # Large enough that no read comes from the store's cache.
+        many = ((str(index), codes[index % len(codes)]) for index in range(STORED))
+        write_store(Path(folder, "large"), many, codec.model_id)
+        store, start = vcnac.TokenStore(Path(folder, "large")), time.perf_counter()
         for index in random.choices(range(len(store)), k=READS):
             store[index]
         print(f"random access: {1000 * (time.perf_counter() - start) / READS:.2f} ms a clip")

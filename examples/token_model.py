@@ -9,6 +9,7 @@ import math
 import random
 import sys
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import safetensors.torch
@@ -26,6 +27,7 @@ from vcnac.tokens import PAD, codebook_vectors, crop, delay, pad_batch, random_c
 LAYOUTS = ["mono", "stereo", "5.1"]
 FRAMES, PROMPT_FRAMES = 125, 50
 WIDTH, LAYERS, TOKEN_WIDTH = 256, 4, 32
+CHECK_STEPS = 10
 
 Clips = dict[str, list[Codes]]
 """By layout."""
@@ -39,6 +41,7 @@ class TokenModel(nn.Module):
         self.sizes = [2**bits for bits in token_bits(codebooks)]
         self.register_buffer("offsets", torch.tensor([0, *self.sizes[:-1]]).cumsum(0)[:, None])
         self.register_buffer("unigram", torch.zeros(len(LAYOUTS), sum(self.sizes)))
+        self.register_buffer("steps", torch.tensor(0))
         self.entries = nn.Parameter(torch.randn(sum(self.sizes), TOKEN_WIDTH))  # both to read and to predict
         self.layouts = nn.Parameter(0.1 * torch.randn(len(LAYOUTS), WIDTH))
         self.positions = nn.Parameter(0.1 * torch.randn(FRAMES + codebooks - 1, WIDTH))
@@ -53,12 +56,11 @@ class TokenModel(nn.Module):
         nn.init.zeros_(self.predict.weight)
 
     @torch.no_grad()
-    def start_from(self, clips: Clips, vectors: list[Tensor]) -> None:
+    def start_from(self, training: Clips, validation: Clips, vectors: list[Tensor]) -> None:
         """Counts the tokens, and starts entries that sound alike near each other."""
-        for layout, group in clips.items():
-            tokens = torch.cat([codes.tokens for codes in group], 1) + self.offsets
-            counts = (tokens.flatten().bincount(minlength=sum(self.sizes)) + 0.5).split(self.sizes)
-            self.unigram[LAYOUTS.index(layout)] = torch.cat([(row / row.sum()).log() for row in counts])
+        for layout in LAYOUTS:
+            rows = zip(joined(training[layout]), joined(validation[layout]), self.sizes, strict=True)
+            self.unigram[LAYOUTS.index(layout)] = torch.cat([unigram(*row) for row in rows])
         for entries, table in zip(self.entries.split(self.sizes), vectors, strict=False):
             projected = table @ torch.randn(table.shape[1], TOKEN_WIDTH)
             entries[:] = (projected - projected.mean(0)) / projected.std(0)
@@ -99,27 +101,41 @@ class TokenModel(nn.Module):
         return torch.stack(nats) / math.log(2)
 
 
-def train(clips: Clips, steps: int, batch: int, vectors: list[Tensor], device: torch.device) -> TokenModel:
-    """Each batch draws equally on the layouts in `clips`."""
-    print(f"training on {', '.join(clips)} for {steps} steps", file=sys.stderr)
-    torch.manual_seed(0)
-    random.seed(0)
-    model = TokenModel(len(next(iter(clips.values()))[0].tokens))
-    model.start_from(clips, vectors)
-    optimiser = torch.optim.AdamW(model.to(device).parameters(), weight_decay=0.1, fused=True)
-    for step in range(steps):
-        optimiser.param_groups[0]["lr"] = 2e-3 * min((step + 1) / 20, 1 - step / steps)
-        crops = [each for group in clips.values() for each in draw(group, batch // len(clips))]
-        optimiser.zero_grad()
-        (model.bits(crops).sum() / frames_in(crops)).backward()
+def unigram(tokens: Tensor, validation: Tensor, entries: int) -> Tensor:
+    """Log probabilities, smoothed as much as suits the validation tokens. Raw counts are too easy to beat."""
+    counts = tokens.bincount(minlength=entries) + 2.0 ** torch.arange(-1, 12)[:, None]
+    candidates = (counts / counts.sum(1, keepdim=True)).log()
+    return candidates[(candidates @ validation.bincount(minlength=entries).float()).argmax()]
+
+
+def train(start: TokenModel, training: Clips, checks: Clips, steps: int, batch: int) -> dict[str, TokenModel]:
+    """For each layout, the model at the step where it did best on `checks`: small corpora overfit early."""
+    print(f"training on {', '.join(training)} for {steps} steps", file=sys.stderr)
+    model = deepcopy(start)
+    best = {layout: (bits_per_token(start, checks[layout]).sum(), start) for layout in training}
+    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.1, fused=True)
+    for step in range(1, steps + 1):
+        optimiser.param_groups[0]["lr"] = 2e-3 * min(step / 20, 1 - (step - 1) / steps)
+        crops = [each for clips in training.values() for each in draw(clips, batch // len(training))]
+        (model.train().bits(crops).sum() / frames_in(crops)).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimiser.step()
-    return model.eval()
+        optimiser.zero_grad()
+        model.steps += 1
+        if step % CHECK_STEPS == 0 or step == steps:
+            for layout in training:
+                if (bits := bits_per_token(model, checks[layout]).sum()) < best[layout][0]:
+                    best[layout] = bits, deepcopy(model)
+    return {layout: kept for layout, (_, kept) in best.items()}
 
 
 def draw(clips: list[Codes], count: int) -> list[Codes]:
     chosen = random.choices(clips, [codes.tokens.shape[1] for codes in clips], k=count)
     return [random_crop(codes, FRAMES) for codes in chosen]
+
+
+def joined(clips: list[Codes]) -> Tensor:
+    return torch.cat([codes.tokens for codes in clips], 1)
 
 
 def frames_in(clips: list[Codes]) -> int:
@@ -129,6 +145,7 @@ def frames_in(clips: list[Codes]) -> int:
 @torch.no_grad()
 def bits_per_token(model: TokenModel, clips: list[Codes]) -> Tensor:
     """For each codebook, with every frame scored once."""
+    model.eval()
     crops = [
         crop(codes, start, FRAMES) for codes in clips for start in range(0, codes.tokens.shape[1], FRAMES)
     ]
@@ -136,32 +153,35 @@ def bits_per_token(model: TokenModel, clips: list[Codes]) -> Tensor:
 
 
 def compare(options: argparse.Namespace, codec: Codec) -> None:
-    training = read(options.train, codec, options.codebooks)
-    held_out = read(options.held_out, codec, len(training["mono"][0].tokens))
-    vectors, device = codebook_vectors(codec), usable_device(options.device)
+    everything = read(options.train, codec, options.codebooks, fewest=2)
+    codebooks = len(everything["mono"][0].tokens)
+    held_out = read(options.held_out, codec, codebooks)
+    validation = {layout: clips[::10] for layout, clips in everything.items()}
+    training = {layout: [c for i, c in enumerate(clips) if i % 10] for layout, clips in everything.items()}
+    checks = {layout: draw(clips, options.batch) for layout, clips in validation.items()}
+    start = TokenModel(codebooks)
+    start.start_from(training, validation, codebook_vectors(codec))
+    start.to(usable_device(options.device))
     torch.set_float32_matmul_precision("high")
 
-    def trained(layouts: list[str], steps: int) -> TokenModel:
-        return train({layout: training[layout] for layout in layouts}, steps, options.batch, vectors, device)
-
-    unigram, joint = trained(LAYOUTS, 0), trained(LAYOUTS, options.steps)
+    joint = train(start, training, checks, options.steps, options.batch)
     if options.save:
-        safetensors.torch.save_file(joint.state_dict(), options.save, {"model": codec.model_id})
+        safetensors.torch.save_file(joint["5.1"].state_dict(), options.save, {"model": codec.model_id})
     summary, columns = [], {}
     for layout in LAYOUTS:
+        models = {"unigram": start, "joint": joint[layout]}
         # A third of the steps shows a specialist as much of its layout as the joint model sees.
-        own, third = trained([layout], options.steps), trained([layout], options.steps // 3)
-        models = {"unigram": unigram, "joint": joint, "own": own, "own, 1/3 of the steps": third}
+        for name, steps in {"own": options.steps, "own, 1/3 of the steps": options.steps // 3}.items():
+            models[name] = train(start, {layout: training[layout]}, checks, steps, options.batch)[layout]
         bits = {name: bits_per_token(model, held_out[layout]) for name, model in models.items()}
-        seen = draw(training[layout], options.batch * 2)
         for name, model in models.items():
-            saved = float((bits["unigram"] - bits[name]).sum())
-            summary.append([layout, name, bits_per_token(model, seen).mean(), bits[name].mean(), saved])
+            saved = (bits["unigram"] - bits[name]).sum()
+            summary.append([layout, name, str(int(model.steps)), bits[name].mean(), saved])
         columns |= {f"{layout}, {name}": bits[name] for name in ("unigram", "joint", "own")}
 
     minutes = [[name, *(frames_in(clips[name]) / 1500 for clips in (training, held_out))] for name in LAYOUTS]
     print_table(["Layout", "Training minutes", "Held-out minutes"], minutes)
-    print_table(["Layout", "Model", "Training bits", "Held-out bits", "Bits saved a frame"], summary)
+    print_table(["Layout", "Model", "Best step", "Bits a token", "Bits saved a frame"], summary)
     by_codebook = enumerate(zip(*columns.values(), strict=True), 1)
     print_table(["Codebook", *columns], [[str(number), *row] for number, row in by_codebook])
 
@@ -195,7 +215,6 @@ def generate(options: argparse.Namespace, codec: Codec) -> None:
     weights = safetensors.torch.load_file(options.saved)
     model = TokenModel(len(weights["offsets"])).to(usable_device(options.device)).eval()
     model.load_state_dict(weights)
-    torch.manual_seed(0)
     options.out.mkdir(parents=True, exist_ok=True)
     for source, clips in read(options.held_out, codec, len(model.sizes)).items():
         codes = continued(model, crop(clips[0], 0, PROMPT_FRAMES))
@@ -206,7 +225,7 @@ def generate(options: argparse.Namespace, codec: Codec) -> None:
             print(path)
 
 
-def read(path: Path, codec: Codec, codebooks: int | None) -> Clips:
+def read(path: Path, codec: Codec, codebooks: int | None, fewest: int = 1) -> Clips:
     store = vcnac.TokenStore(path)
     if store.model_id != codec.model_id:
         raise ValueError(f"{path} was made with another model; name it with --model")
@@ -216,8 +235,8 @@ def read(path: Path, codec: Codec, codebooks: int | None) -> Clips:
     for codes in store:
         layout = layout_named(codes.layout).coded.name
         clips[layout].append(Codes(codes.tokens[:codebooks], layout))
-    if absent := [layout for layout in LAYOUTS if not clips[layout]]:
-        raise ValueError(f"{path} has no {' or '.join(absent)} clips")
+    if scarce := [layout for layout in LAYOUTS if len(clips[layout]) < fewest]:
+        raise ValueError(f"{path} needs {fewest} or more clips of each layout, and lacks {', '.join(scarce)}")
     return clips
 
 
@@ -229,7 +248,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     training.add_argument("train", type=Path)
     training.add_argument("--steps", type=int, default=400, help="for each model")
     training.add_argument("--batch", type=int, default=24, choices=range(3, 1000, 3), metavar="3|6|9|...")
-    training.add_argument("--save", type=Path, help="where to keep the joint model")
+    training.add_argument("--save", type=Path, help="keep the joint model, at its best step for 5.1")
     generating = commands.add_parser("generate", help="continue a prompt of each layout")
     generating.set_defaults(run=generate)
     generating.add_argument("saved", type=Path)
@@ -240,6 +259,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command.add_argument("--model", type=Path, help="the codec that made the stores")
         command.add_argument("--device")
     options = parser.parse_args(arguments)
+    torch.manual_seed(0)
+    random.seed(0)
     try:
         options.run(options, vcnac.load(options.model, device="cpu"))
     except (ValueError, OSError, safetensors.SafetensorError) as error:

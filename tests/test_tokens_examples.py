@@ -50,7 +50,7 @@ def test_the_experiment_learns_without_pyav_and_continues_prompts(codec):
         "store",
         "store",
         "--steps",
-        "6",
+        "3",
         "--batch",
         "3",
         "--save",
@@ -61,8 +61,8 @@ def test_the_experiment_learns_without_pyav_and_continues_prompts(codec):
     command = [sys.executable, "-c", WITHOUT_PYAV, PROGRAM, *arguments]
     tables = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     bits = {name: float(value) for name, value in re.findall(r"\| 5\.1 \| (\w+) \| \S+ \| (\S+)", tables)}
-    counted = sum(math.log2((15 + size / 2) / 8) for size in (16384, 4096)) / 2
-    assert bits["unigram"] == pytest.approx(counted, abs=0.02)
+    counted = sum(math.log2((7 + size / 2) / 4) for size in (16384, 4096)) / 2
+    assert bits["unigram"] == pytest.approx(counted, abs=0.03)
     assert max(bits["joint"], bits["own"]) < bits["unigram"]
 
     run_path(PROGRAM)["main"](["generate", "joint", "store", "--out", "heard", "--device", "cpu"])

@@ -128,12 +128,14 @@ def _encode_long(codec: Codec, path: Path, codebooks: int, effort: int) -> Codes
     # The reading thread must have stopped before the file closes.
     with AudioReader(path) as reader, closing(one_ahead(reader.blocks(FILE_STEP_SECONDS))) as blocks:
         encoder = codec.encoder(reader.sample_rate, reader.layout, codebooks, effort)
-        pieces, samples = [], 0
+        # One buffer: many small arrays would pin the freed memory around them, over 100 MB an hour.
+        frames, samples = bytearray(), 0
         for block in blocks:
-            pieces.append(encoder.push(block).short().numpy())
+            frames += encoder.push(block).short().T.numpy().tobytes()
             samples += block.shape[1]
-    pieces.append(encoder.flush().short().numpy())
-    return Codes(np.concatenate(pieces, 1), reader.layout, reader.sample_rate, samples)
+    frames += encoder.flush().short().T.numpy().tobytes()
+    tokens = np.frombuffer(frames, np.int16).reshape(-1, codebooks).T
+    return Codes(tokens, reader.layout, reader.sample_rate, samples)
 
 
 def _list_failures(path: Path, failures: list[Failure]) -> None:
