@@ -11,11 +11,11 @@ import torch.nn.functional as F
 import vcnac
 from vcnac.model import weights
 from vcnac.model.allocation import water_fill
-from vcnac.model.belief import CODED_BINS
 from vcnac.model.detail import DetailCodebooks
+from vcnac.model.focus import CODED_BINS, FOCUS_BINS, Focus, choose_focus
 from vcnac.model.panning import turn
 from vcnac.model.past import Past
-from vcnac.model.transforms import MDCT, ShortTime
+from vcnac.model.transforms import MDCT, ShortTime, mdst_from_mdct
 
 
 @pytest.fixture(autouse=True)
@@ -25,10 +25,26 @@ def seeded():
 
 def test_the_mdct_is_exact_to_both_ends_of_a_stream():
     mdct, audio = MDCT(), torch.randn(2, 3 * 1920)
-    coefficients = mdct(F.pad(audio, (mdct.MARGIN, mdct.MARGIN))).real
+    coefficients = mdct(F.pad(audio, (mdct.MARGIN, mdct.MARGIN)))[:, :, 0]
     then_silence = F.pad(coefficients, (0, 0, 0, 0, 0, 1))
     decoded = mdct.inverse(then_silence, torch.tensor([1.0, 1, 1, 0]), Past())
     assert torch.allclose(decoded, F.pad(audio, (mdct.MARGIN, 1920 - mdct.MARGIN)), atol=1e-4)
+
+
+def test_a_first_subframe_s_mdst_follows_from_the_mdct():
+    cosine, sine = MDCT()(torch.randn(5 * 960))[..., 160 : 160 + FOCUS_BINS].unbind(1)
+    estimate = mdst_from_mdct(FOCUS_BINS) @ cosine.flatten(0, 1)[1:].flatten()
+    assert torch.allclose(estimate[16:176].abs(), sine[1, 0, 16:176].abs(), atol=0.05)
+
+
+def test_the_focus_moves_to_a_loud_high_band():
+    power = torch.ones(1, 2, 960)
+    power[0, 1, 600] = 1e4
+    focus = Focus(choose_focus(power)[:, None])
+    spectrum = power[:, None, :, None]
+    assert focus.place.tolist() == [[[0, 3]]]
+    assert focus.take(spectrum).max() == 1e4
+    assert torch.equal(focus.put(spectrum, focus.take(spectrum)), spectrum)
 
 
 def test_the_short_time_transform_is_exact():
@@ -54,15 +70,17 @@ def test_water_filling_finds_the_level(spread):
     assert torch.allclose((importance - water).relu().sum((1, 3, 4)) / 2, torch.tensor(120.0), rtol=0.05)
 
 
+@pytest.mark.parametrize("bins", [FOCUS_BINS, CODED_BINS])
 @pytest.mark.parametrize("channels", [1, 6])
-def test_detail_stages_come_near_the_rate_distortion_bound(channels):
-    codebooks, stages, active = DetailCodebooks(10), range(10), 100
-    target = torch.randn(200, channels, 2 * CODED_BINS)
+def test_detail_stages_come_near_the_rate_distortion_bound(channels, bins):
+    codebooks, stages, active = DetailCodebooks(10, bins), range(10), 100
+    target = torch.randn(2, channels, 100, 2, bins)
     rate = torch.zeros_like(target)
-    rate[:, -1, :active] = 6 / active
+    rate[:, -1, :, 0, :active] = 6 / active
+    steps = codebooks.steps(rate)
 
     def nats_a_stage(beam):
-        decoded = codebooks.decode(codebooks.encode(target, rate, stages, beam), rate, stages)
+        decoded = codebooks.decode(codebooks.encode(target, steps, stages, beam), steps, stages)
         assert not decoded[rate == 0].any()
         return -(target - decoded)[rate > 0].square().mean().log() / 2 * active / len(stages)
 

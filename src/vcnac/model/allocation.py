@@ -1,19 +1,23 @@
 """Which coefficients get the detail bits. Both ends work this out, so it is never sent."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vcnac.model.bands import Bands, log_power
-from vcnac.model.belief import CODED_BINS, Belief
+from vcnac.model.belief import Belief
 from vcnac.model.layers import exp
 from vcnac.model.transforms import BIN_HERTZ
 
-MASKING_BANDS = 26
+BANDS_PER_NEPER = 7.8
 MASKING = 0.35
 """0 would make the error white; 1 would shape it like the signal."""
 LOW_FREQUENCY_TILT = 0.4
 SOFTNESS = 0.15
+MAX_STAGE_NATS = 0.35
+"""A sign cannot tell more than this about one coefficient without losing track of it."""
 
 _FRAME = (1, 3, 4)
 
@@ -26,17 +30,23 @@ class Audibility(nn.Module):
 
     tilt: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, bins: int) -> None:
         super().__init__()
-        top_hz = BIN_HERTZ * CODED_BINS
-        self.bands = Bands(CODED_BINS, MASKING_BANDS, top_hz)
-        density = -torch.log1p(self.bands.mean(torch.linspace(0, top_hz, CODED_BINS)) / 700)
+        top_hz = BIN_HERTZ * bins
+        self.bands = Bands(bins, 1 + round(BANDS_PER_NEPER * math.log1p(top_hz / 700)), top_hz)
+        density = -torch.log1p(self.bands.mean(torch.linspace(0, top_hz, bins)) / 700)
         self.register_buffer("tilt", LOW_FREQUENCY_TILT * density, persistent=False)
 
     def forward(self, belief: Belief) -> Tensor:
         loudness = self.bands.mean(torch.addcmul(exp(belief.log_variance), belief.mean, belief.mean))
         loudness = (loudness + loudness.mean(1, keepdim=True)) / 2  # channels partly mask each other
         return self.bands.spread(self.tilt - MASKING * log_power(loudness))
+
+
+def share_out(importance: Tensor, stages: int, stage_nats: float) -> tuple[Tensor, Tensor]:
+    """The nats that each of so many stages spends on each coefficient, and the water level."""
+    nats, water = water_fill(importance, stages * stage_nats)
+    return nats.div_(stages).clamp_(max=MAX_STAGE_NATS), water
 
 
 def water_fill(importance: Tensor, nats: float) -> tuple[Tensor, Tensor]:

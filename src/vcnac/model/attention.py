@@ -1,10 +1,12 @@
 """The TAAE transformer block, over time-interleaved channels."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from vcnac.model.config import ModelConfig
-from vcnac.model.layers import Dense, SwiGLU
+from vcnac.model.layers import Dense, SwiGLU, exp
 from vcnac.model.past import Past
 
 LAYER_SCALE = 0.2
@@ -14,7 +16,7 @@ LAYER_SCALE = 0.2
 def rotary(x: Tensor, positions: Tensor) -> Tensor:
     """Rotary position embedding on the first half of the last dimension."""
     quarter = x.shape[-1] // 4
-    angle = positions * 10_000 ** (-torch.arange(quarter, device=x.device) / quarter)
+    angle = positions * exp(torch.arange(quarter, device=x.device), -math.log(10_000) / quarter)
     cos, sin = angle.cos(), angle.sin()
     a, b, rest = x.split([quarter, quarter, x.shape[-1] - 2 * quarter], -1)
     return torch.cat([a * cos - b * sin, a * sin + b * cos, rest], -1)

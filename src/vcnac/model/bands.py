@@ -30,11 +30,15 @@ class Bands(nn.Module):
     triangles: Tensor
     averages: Tensor
 
-    def __init__(self, bins: int, bands: int, top_hz: float = 24_000, knee_hz: float = 700) -> None:
+    def __init__(
+        self, bins: int, bands: int, top_hz: float = 24_000, knee_hz: float = 700, parts: int = 1
+    ) -> None:
+        """Each bin may have several `parts` side by side, such as a real and an imaginary one."""
         super().__init__()
         position = torch.log1p(torch.linspace(0, top_hz / knee_hz, bins))
         position = position / position[-1] * (bands - 1)
         triangles = (1 - (position[:, None] - torch.arange(bands)).abs()).relu()
+        triangles = triangles.repeat_interleave(parts, 0)
         self.register_buffer("triangles", triangles, persistent=False)
         self.register_buffer("averages", F.normalize(triangles.T.contiguous(), p=1), persistent=False)
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-CODED_BINS = 672
-"""Detail tokens reach 16.8 kHz. Above that only the guide's envelope is sent."""
+from vcnac.model.focus import Focus
 
 
 def bounded(log_variance: Tensor) -> Tensor:
@@ -15,11 +14,19 @@ def bounded(log_variance: Tensor) -> Tensor:
 
 @dataclass
 class Belief:
-    """A Gaussian for each coefficient, [batch, channels, frames, subframes, CODED_BINS]."""
+    """A Gaussian for each coefficient, [batch, channels, frames, subframes, bins]."""
 
     mean: Tensor
     log_variance: Tensor
     spent: Tensor
     """Nats of detail that each coefficient has had."""
-    state: Tensor
-    """[batch, channels, frames, width], handed from one network to the next."""
+
+    def within(self, focus: Focus) -> "Belief":
+        return Belief(focus.take(self.mean), focus.take(self.log_variance), focus.take(self.spent))
+
+    def updated(self, focus: Focus, part: "Belief") -> "Belief":
+        return Belief(
+            focus.put(self.mean, part.mean),
+            focus.put(self.log_variance, part.log_variance),
+            focus.put(self.spent, part.spent),
+        )

@@ -31,9 +31,11 @@ class ModelConfig:
     # Spectral streams.
     stream_blocks: int = 1
     guide_tokens: int = 5
-    envelope_tokens: int = 3
-    plans: tuple[tuple[int, ...], ...] = ((6, 6, 6), (13, 13), (14, 14))
+    envelope_tokens: int = 2
+    plans: tuple[tuple[int, ...], ...] = ((6, 6, 7), (13, 13), (14, 14))
     """Detail stages in each round. The rounds of one plan share out their bits together."""
+    focused_rounds: int = 2
+    """The first rounds spend their bits within the focus; the others anywhere."""
     patch_width: int = 48
     stage_nats: float = 6.0
     """What one detail stage is assumed to deliver; a perfect 12-bit code would give 8.3."""
@@ -54,6 +56,7 @@ class ModelConfig:
             stream_blocks=(0, 8),
             guide_tokens=(1, 20),
             envelope_tokens=(1, 20),
+            focused_rounds=(0, 16),
             patch_width=(4, 512),
             stage_nats=(1, 9),
             encoder_width=(1, 96),

@@ -5,21 +5,18 @@ stored signs. That matrix is the Kronecker product of two small ones, so with th
 a grid, scoring every codeword takes two small matrix products. All channels share one codeword.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
-from vcnac.model.belief import CODED_BINS
-from vcnac.model.layers import exp, linear
+from vcnac.model.layers import exp, linear, root
 from vcnac.model.skeleton import MAX_CHANNELS
 from vcnac.model.transforms import SUBFRAMES
 
 ROWS, COLUMNS = 32, 64
-SLOTS = SUBFRAMES * CODED_BINS // ROWS
-"""Grid columns that one channel's coefficients fill."""
 CHANNEL_OFFSET = 7
 """Channels read the same table of signs, this many stages apart."""
-MAX_STAGE_NATS = 0.35
-"""A sign cannot tell more than this about one coefficient without losing track of it."""
 
 
 def hadamard(size: int) -> Tensor:
@@ -28,89 +25,95 @@ def hadamard(size: int) -> Tensor:
     )
 
 
-class DetailCodebooks(nn.Module):
-    """Works on coefficients of unit variance, [frames, channels, SUBFRAMES * CODED_BINS].
+class Steps(NamedTuple):
+    """How far a round's stages move each coefficient, on the grid [ROWS, batch * frames, slots].
 
-    `rate`, of the same shape, is the nats that each stage spends on each coefficient. Spending r leaves
-    exp(-2r) of the variance, so the step is sqrt(1 - exp(-2r)) and the next one is exp(-r) of that.
+    Spending r nats leaves exp(-2r) of the variance, so the step is sqrt(1 - exp(-2r)) and the next one
+    is exp(-r) of that.
     """
+
+    rate: Tensor
+    first: Tensor
+    shrink: Tensor
+
+
+class DetailCodebooks(nn.Module):
+    """Works on coefficients of unit variance, [batch, channels, frames, SUBFRAMES, bins]."""
 
     order: Tensor
     signs: Tensor
     rows: Tensor
     columns: Tensor
 
-    def __init__(self, stages: int) -> None:
+    def __init__(self, stages: int, bins: int) -> None:
         super().__init__()
+        self.slots = SUBFRAMES * bins // ROWS
+        """Grid columns that one channel's coefficients fill."""
         # Both tables are stored with the weights: a token must not depend on a random generator.
-        self.register_buffer("order", torch.randperm(ROWS * SLOTS).short())
-        signs = torch.randint(2, (stages + MAX_CHANNELS * CHANNEL_OFFSET, ROWS, SLOTS), dtype=torch.int8)
+        self.register_buffer("order", torch.randperm(ROWS * self.slots).short())
+        signs = torch.randint(2, (stages + MAX_CHANNELS * CHANNEL_OFFSET, ROWS, self.slots), dtype=torch.int8)
         self.register_buffer("signs", signs * 2 - 1)
-        columns = hadamard(COLUMNS)[:, torch.arange(MAX_CHANNELS * SLOTS) % COLUMNS]
+        # In this order, even the first dozen columns keep all the rows well apart.
+        columns = hadamard(COLUMNS)[:, [pow(11, i, 67) % COLUMNS for i in range(MAX_CHANNELS * self.slots)]]
         self.register_buffer("rows", hadamard(ROWS), persistent=False)
         self.register_buffer("columns", torch.cat([columns, -columns]), persistent=False)
 
-    def encode(self, target: Tensor, rate: Tensor, stages: range, beam: int) -> Tensor:
-        """Tokens [frames, stages], found by keeping the `beam` best sequences at each stage."""
-        frames, channels, _ = target.shape
-        places, columns = self._places(channels), self.columns[:, : channels * SLOTS].contiguous()
-        rate = _to_grid(rate, places)[:, None]
+    def steps(self, rate: Tensor) -> Steps:
+        """`rate` is the nats that each stage spends on each coefficient."""
+        rate = self._to_grid(rate)
         shrink = exp(rate, -1)
-        step, keep = _step(rate, shrink), shrink.square()
+        # Within 1% of the exact step, and unlike that accurate for the tiniest rates.
+        return Steps(rate, root((rate * shrink).mul_(2)), shrink)
+
+    def encode(self, target: Tensor, steps: Steps, stages: range, beam: int) -> Tensor:
+        """Tokens [batch, frames, stages], found by keeping the `beam` best sequences at each stage."""
+        rate, step, shrink = (x[:, None] for x in steps)
+        frames, slots = rate.shape[-2:]
+        columns, keep = self.columns[:, :slots].contiguous(), shrink.square()
         # Errors count relative to the variance that the last stage leaves. `residual` is the error times
         # that weight and the step, so its product with a codeword is what the codeword would gain.
         weighted_step = exp(rate, 2 * (len(stages) - 1)).mul_(step)
-        residual, pull = _to_grid(target, places)[:, None].mul_(weighted_step), step.mul_(weighted_step)
-        frame = torch.arange(frames, device=target.device)[:, None]
-        total, tokens = target.new_zeros(frames, 1, 1), frame.new_zeros(frames, 1, 0)
-        for signs in self._signs(stages, channels):
-            scores = linear(self.rows @ (residual * signs), columns[:COLUMNS])
+        residual, pull = self._to_grid(target)[:, None].mul_(weighted_step), step * weighted_step
+        frame = torch.arange(frames, device=target.device)
+        total, tokens = target.new_zeros(1, frames), frame.new_zeros(1, frames, 0)
+        for signs in self._signs(stages, slots)[:, :, None, None]:
+            scores = linear((self.rows @ (residual * signs).flatten(1)).view_as(residual), columns[:COLUMNS])
             # Two winners rarely share a row, and a row's maximum is far cheaper than a full ranking.
-            total, best = (total + scores.abs().amax(-1)).flatten(1).topk(beam)
-            parent, row = best // ROWS, best % ROWS
-            in_row = scores[frame, parent, row]
+            total, best = (total + scores.abs().amax(-1)).flatten(0, 1).topk(beam, 0)
+            row, parent = best // scores.shape[1], best % scores.shape[1]
+            in_row = scores[row, parent, frame]
             column = torch.cat([in_row, -in_row], -1).argmax(-1)
             if beam > 1:
-                residual, tokens = residual[frame, parent], tokens[frame, parent]
-            total, tokens = total[..., None], torch.cat([tokens, (row * 2 * COLUMNS + column)[..., None]], -1)
-            codeword = self.rows[row][..., None] * columns[column][..., None, :]
+                residual, tokens = residual[:, parent, frame], tokens[parent, frame]
+            tokens = torch.cat([tokens, (row * 2 * COLUMNS + column)[..., None]], -1)
+            codeword = self.rows[:, row, None] * columns[column]
             residual.addcmul_(pull, codeword.mul_(signs), value=-1).mul_(shrink)
             pull.mul_(keep)
-        return tokens[:, 0]
+        return tokens[0].unflatten(0, (target.shape[0], -1))
 
-    def decode(self, tokens: Tensor, rate: Tensor, stages: range) -> Tensor:
-        """The sum of the steps that `tokens` [frames, stages] name."""
-        channels = rate.shape[1]
-        places = self._places(channels)
-        rate = _to_grid(rate, places)
-        shrink = exp(rate, -1)
-        rows = self.rows[tokens.T // (2 * COLUMNS), :, None]
-        columns = self.columns[tokens.T % (2 * COLUMNS), None, : channels * SLOTS]
-        total = torch.zeros_like(shrink)
-        for row, column, signs in reversed(
-            list(zip(rows, columns, self._signs(stages, channels), strict=True))
-        ):
-            total.mul_(shrink).addcmul_(row * column, signs)
-        steps = total.mul_(_step(rate, shrink)).flatten(1)
-        return (
-            torch.empty_like(steps).scatter_(1, places.expand_as(steps), steps).unflatten(1, (channels, -1))
-        )
+    def decode(self, tokens: Tensor, steps: Steps, stages: range) -> Tensor:
+        """The sum of the steps that `tokens` [batch, frames, stages] name."""
+        slots, by_stage = steps.rate.shape[-1], tokens.flatten(0, 1).T
+        rows = self.rows[:, by_stage // (2 * COLUMNS), None].unbind(1)
+        columns = self.columns[by_stage % (2 * COLUMNS), :slots]
+        signs = self._signs(stages, slots)[:, :, None]
+        total = torch.zeros_like(steps.shrink)
+        for stage in reversed(range(len(stages))):
+            total.mul_(steps.shrink).addcmul_(rows[stage] * columns[stage], signs[stage])
+        return self._from_grid(total.mul_(steps.first), tokens.shape[0])
 
-    def _signs(self, stages: range, channels: int) -> Tensor:
-        """[stages, ROWS, channels * SLOTS]"""
-        starts = (stages.start + CHANNEL_OFFSET * channel for channel in range(channels))
+    def _signs(self, stages: range, slots: int) -> Tensor:
+        """[stages, ROWS, slots]"""
+        starts = (stages.start + CHANNEL_OFFSET * channel for channel in range(slots // self.slots))
         return torch.cat([self.signs[start : start + len(stages)] for start in starts], -1).float()
 
-    def _places(self, channels: int) -> Tensor:
+    def _to_grid(self, x: Tensor) -> Tensor:
         """Scatters neighbouring bins over the grid; in a bunch, they would see few distinct codewords."""
-        starts = torch.arange(channels, device=self.order.device)[:, None] * ROWS * SLOTS
-        return (self.order.view(ROWS, 1, SLOTS) + starts).flatten()
+        x = x.flatten(-2)
+        shuffled = x.gather(-1, self.order.long().expand_as(x)).unflatten(-1, (ROWS, -1))
+        return shuffled.permute(3, 0, 2, 1, 4).contiguous().flatten(3).flatten(1, 2)
 
-
-def _step(rate: Tensor, shrink: Tensor) -> Tensor:
-    """Within 1% of sqrt(1 - exp(-2 rate)), and unlike that exact for the tiniest rates."""
-    return (rate * shrink).mul_(2).sqrt_()
-
-
-def _to_grid(x: Tensor, places: Tensor) -> Tensor:
-    return x.flatten(1).index_select(1, places).unflatten(1, (ROWS, -1))
+    def _from_grid(self, grid: Tensor, batch: int) -> Tensor:
+        by_channel = grid.unflatten(2, (-1, self.slots)).unflatten(1, (batch, -1))
+        x = by_channel.permute(1, 3, 2, 0, 4).flatten(-2)
+        return x.gather(-1, self.order.argsort().expand_as(x)).unflatten(-1, (SUBFRAMES, -1))

@@ -10,6 +10,7 @@ from vcnac.model import level
 from vcnac.model.bands import Bands, as_feature, log_power, ripple_of
 from vcnac.model.belief import bounded
 from vcnac.model.config import ModelConfig
+from vcnac.model.focus import PLACES, Focus
 from vcnac.model.harmonics import PITCHES, combs
 from vcnac.model.layers import CausalStack, Dense, Head
 from vcnac.model.level import Level
@@ -37,6 +38,10 @@ class Forecast:
     ripple: Tensor
     """[batch, channels, frames, CELLS, CELL_BANDS]: each speaker's log power about its frame's mean."""
 
+    def turned(self, spectrum: Tensor) -> Tensor:
+        """The speakers' MDCT and MDST as the streams that this forecast describes."""
+        return turn(spectrum, self.angle.detach()[:, :, :, None])
+
 
 class StreamEncoder(nn.Module):
     combs: Tensor
@@ -44,7 +49,10 @@ class StreamEncoder(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.bands, self.pan_bands = Bands(BINS, BANDS), Bands(BINS, PAN_BANDS)
-        self.short_time, self.cell_bands = ShortTime(), Bands(ShortTime.BINS, CELL_BANDS, knee_hz=1200)
+        self.short_time, self.cell_bands = (
+            ShortTime(),
+            Bands(ShortTime.BINS, CELL_BANDS, knee_hz=1200, parts=2),
+        )
         features = (
             SUBFRAMES * (FINE_BINS + BANDS + PITCHES + PAN_BANDS + 1) + CELLS * CELL_BANDS + level.FEATURES
         )
@@ -57,16 +65,18 @@ class StreamEncoder(nn.Module):
         """How each speaker's power moves within a frame, in the cells that the decoder will shape."""
         cells = self.short_time(audio[..., : CELL_HOP - 2 * MDCT.MARGIN])
         return ripple_of(
-            self.cell_bands.mean(power_of(cells)).unflatten(2, (-1, CELLS)) / level.amplitude.square()
+            self.cell_bands.mean(cells.square()).unflatten(2, (-1, CELLS)) / level.amplitude.square()
         )
 
-    def forward(self, spectrum: Tensor, ripple: Tensor, level: Level, past: Past) -> Tensor:
-        """Audio and its complex spectrum, the latter divided by the level, to streams."""
+    def forward(
+        self, spectrum: Tensor, speaker_power: Tensor, ripple: Tensor, level: Level, past: Past
+    ) -> Tensor:
+        """The spectrum and each subframe's power, both divided by the level, to streams."""
         mid_side = turn(spectrum)
-        power = power_of(mid_side) / 2
+        power = power_of(mid_side)
         envelope = as_feature(log_power(torch.cat([power[..., :FINE_BINS], self.bands.mean(power)], -1)))
         salience = (envelope[..., :FINE_BINS] @ self.combs.T).float().relu()
-        speaker_gain = log_power(power_of(spectrum).mean(-1) / 2) / 3
+        speaker_gain = log_power(speaker_power) / 3
         features = [
             envelope.flatten(-2),
             speaker_gain,
@@ -91,6 +101,7 @@ class StreamDecoder(nn.Module):
         super().__init__()
         self.bands, self.pan_bands = Bands(BINS, BANDS), Bands(BINS, PAN_BANDS)
         self.embed_level = Dense(level.FEATURES, config.width)
+        self.embed_focus = nn.Parameter(torch.zeros(PLACES, config.width))
         self.blocks = CausalStack(config.width, config.stream_blocks)
         self.harmonic_bands = Bands(FINE_BINS, HARMONIC_BANDS, FINE_BINS * BIN_HERTZ)
         self.register_buffer("combs", combs(FINE_BINS), persistent=False)
@@ -98,15 +109,16 @@ class StreamDecoder(nn.Module):
         self.head = Head(config.width, SUBFRAMES * sum(self.outputs))
         self.ripple_head = Head(config.width, CELLS * CELL_BANDS)
 
-    def forward(self, streams: Tensor, level: Level, past: Past) -> Forecast:
-        state = self.blocks(streams + 0.3 * self.embed_level(level.features), past)
+    def forward(self, streams: Tensor, level: Level, focus: Focus, past: Past) -> Forecast:
+        header = 0.3 * self.embed_level(level.features) + 4 * F.embedding(focus.place, self.embed_focus)
+        state = self.blocks(streams + header, past)
         outputs = self.head(state).unflatten(-1, (SUBFRAMES, -1))
         fine, coarse, gain, pitch, depth, angle = outputs.split(self.outputs, -1)
         fine = fine + ((4 * pitch).clamp(-20, 20).softmax(-1) @ self.combs) * self.harmonic_bands.spread(
             depth / 2 + 0.3
         )
-        log_variance = self.bands.spread(2 * (coarse + gain) - 4) + F.pad(2 * fine, (0, BINS - FINE_BINS))
-        log_variance = bounded(log_variance)
+        low, high = self.bands.spread(2 * (coarse + gain) - 4).tensor_split([FINE_BINS], -1)
+        log_variance = bounded(torch.cat([low.add(fine, alpha=2), high], -1))
         band_angle = pairs_of(angle)[1] / 4
         ripple = self.ripple_head(turn(state, back=True)).unflatten(-1, (CELLS, -1)) / 2
         return Forecast(state, log_variance, band_angle, self.pan_bands.spread(band_angle), ripple)

@@ -18,6 +18,11 @@ def exp(x: Tensor, scale: float = 1) -> Tensor:
     return (x * (scale / math.log(2))).exp2_()
 
 
+def root(x: Tensor) -> Tensor:
+    """`x.sqrt()`, which on a CPU is several times as slow."""
+    return x.rsqrt().reciprocal_()
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`. For large inputs on a CPU it asks for oneDNN, which is twice as fast as MKL on AMD."""
     rows = x.numel() // x.shape[-1]

@@ -13,14 +13,15 @@ LEVELS = 32
 LOWEST_DB, STEP_DB = -104, 4
 CONTEXT_FRAMES = 12
 FEATURES = 3
+MAX_FALL = 8
 
 _STEP = STEP_DB * math.log(10) / 10
 _SILENCE = LOWEST_DB * math.log(10) / 10 - _STEP
 
 
 def measure_level(power: Tensor) -> Tensor:
-    """[batch, channels, frames, subframes, bins] to a level index [batch, frames]."""
-    return ((power.mean((3, 4)).sum(1).log() - _SILENCE) / _STEP).round().clamp(0, LEVELS - 1).long()
+    """The power [batch, frames, bins] of all channels together to a level index [batch, frames]."""
+    return ((power.mean(-1).log() - _SILENCE) / _STEP).round().clamp(0, LEVELS - 1).long()
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Level:
     """[batch, 1, frames, 1, 1]: what the frame's spectrum is divided by."""
     below_peak: Tensor
     """[batch, 1, frames, 1, 1]: log power relative to the loudest recent frame, which links neighbours."""
+    fall: Tensor
+    """[batch, 1, frames, 1, 1]: the previous frame's amplitude over this one's, at most `MAX_FALL`."""
     features: Tensor
     """[batch, 1, frames, FEATURES]"""
 
@@ -46,5 +49,6 @@ class Level:
             audible=(now > 0).float(),
             amplitude=((now + _SILENCE) / 2).exp()[..., None, None],
             below_peak=below_peak[..., None, None],
+            fall=(-rise / 2).exp().clamp(max=MAX_FALL)[..., None, None],
             features=torch.stack([below_peak / 2, rise.clamp(-4, 4) * (1 - onset), onset], -1),
         )

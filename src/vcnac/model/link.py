@@ -1,51 +1,64 @@
 """Where encoder and decoder differ: the one searches for detail tokens, the other has them."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from vcnac.model.belief import CODED_BINS
-from vcnac.model.detail import DetailCodebooks
+from vcnac.model.detail import DetailCodebooks, Steps
 from vcnac.model.layers import exp
-from vcnac.model.transforms import SUBFRAMES
 
 
 class Link:
-    """Carries errors from encoder to decoder, a few stages at a time, until its tokens run out."""
+    """The decoder's end. It carries errors a few stages at a time, until its tokens run out."""
 
-    def __init__(self, codebooks: DetailCodebooks, tokens: Tensor, beam: int = 1) -> None:
+    def __init__(self, tokens: Tensor) -> None:
         self.tokens = tokens
-        """[batch, frames, stages]. The encoder's are filled in as they are found."""
-        self._codebooks, self._beam, self._next = codebooks, beam, 0
+        """[batch, frames, stages]"""
+        self._next, self._end = 0, tokens.shape[-1]
 
     @property
     def left(self) -> int:
-        return max(self.tokens.shape[-1] - self._next, 0)
+        return max(self._end - self._next, 0)
 
     @torch.no_grad()
-    def carry(self, error: Tensor | None, log_variance: Tensor, rate: Tensor, stages: int) -> Tensor:
+    def carry(
+        self,
+        codebooks: DetailCodebooks,
+        error: Tensor | None,
+        log_variance: Tensor,
+        rate: Tensor,
+        stages: int,
+    ) -> Tensor:
         """What the next `stages` tokens say of `error`, which only the encoder knows.
 
-        All are [batch, channels, frames, subframes, bins]. The search always covers all the stages, so
-        that fewer tokens are exactly a prefix of more.
+        All are [batch, channels, frames, subframes, bins].
         """
-        batch, bins = len(rate), rate.shape[-1]
         planned = range(self._next, self._next + stages)
-        sent = planned[: self.left]
         self._next += stages
-        deviation, rate = exp(log_variance, 0.5), _by_frame(rate)
-        tokens = self.tokens[..., sent.start : sent.stop]
-        if error is not None:
-            found = self._codebooks.encode(_by_frame(error / deviation), rate, planned, self._beam)
-            tokens.copy_(found[:, : len(sent)].unflatten(0, (batch, -1)))
-        step = self._codebooks.decode(tokens.flatten(0, 1), rate, sent)
-        return (
-            step.unflatten(0, (batch, -1)).unflatten(-1, (SUBFRAMES, -1)).transpose(1, 2)[..., :bins]
-            * deviation
-        )
+        deviation = exp(log_variance, 0.5)
+        target = None if error is None else error / deviation
+        return self._exchange(codebooks, target, codebooks.steps(rate), planned) * deviation
+
+    def _exchange(
+        self, codebooks: DetailCodebooks, target: Tensor | None, steps: Steps, planned: range
+    ) -> Tensor:
+        sent = range(planned.start, min(planned.stop, self._end))
+        return codebooks.decode(self.tokens[..., sent.start : sent.stop], steps, sent)
 
 
-def _by_frame(x: Tensor) -> Tensor:
-    """To [batch * frames, channels, subframes * CODED_BINS]."""
-    full = x if x.shape[-1] == CODED_BINS else F.pad(x, (0, CODED_BINS - x.shape[-1]))
-    return full.transpose(1, 2).flatten(0, 1).flatten(-2)
+class SearchingLink(Link):
+    """The encoder's end. It finds the tokens of `stages` stages, and decodes them as the decoder will."""
+
+    def __init__(self, guide: Tensor, stages: int, beam: int, tokens_only: bool) -> None:
+        super().__init__(guide[..., :0])
+        self._end, self._beam, self._tokens_only = stages, beam, tokens_only
+
+    def _exchange(
+        self, codebooks: DetailCodebooks, target: Tensor | None, steps: Steps, planned: range
+    ) -> Tensor:
+        assert target is not None
+        # The search always covers all the planned stages, so that fewer tokens are exactly a prefix of more.
+        found = codebooks.encode(target, steps, planned, self._beam)
+        self.tokens = torch.cat([self.tokens, found[..., : self._end - planned.start]], -1)
+        if self._tokens_only and not self.left:
+            return target  # nothing will read it
+        return super()._exchange(codebooks, target, steps, planned)

@@ -35,18 +35,19 @@ def turn(x: Tensor, angle: Tensor | float = 0.0, back: bool = False) -> Tensor:
         return x
     first, second = pairs_of(x)
     total = (MID_SIDE + angle) * is_left_right(first)
-    cos, sin = total.cos(), (-total if back else total).sin()
-    return torch.stack([cos * first + sin * second, cos * second - sin * first], 2).flatten(1, 2)
+    cos, sin, sign = total.cos(), total.sin(), -1 if back else 1
+    turned = (cos * first).addcmul_(sin, second, value=sign), (cos * second).addcmul_(sin, first, value=-sign)
+    return torch.stack(turned, 2).flatten(1, 2)
 
 
 def measure_panning(mid_side: Tensor, power: Tensor, bands: Bands) -> tuple[Tensor, Tensor, Tensor]:
     """For each pair and band: the best angle, how one-directional the sound is (0 to 1), and its power."""
     mid, side = pairs_of(mid_side)
     mid_power, side_power = pairs_of(bands.mean(power))
-    cross = bands.mean(mid.real * side.real + mid.imag * side.imag)
+    cross = bands.mean(torch.add(*(mid * side).unbind(-3)))
     difference, total = mid_power - side_power, mid_power + side_power + POWER_FLOOR
     axis = torch.atan2(cross, difference) / 2
     # A quarter turn only swaps the streams. Allowing that keeps the angle's jump away from common
     # positions: centre and out of phase are 0, hard left and right are -45 and +45 degrees.
     angle = axis - math.pi / 2 * axis.sign() * (axis.abs() > 3 * math.pi / 8)
-    return angle, torch.hypot(cross, difference) / total * is_left_right(mid), total
+    return angle, torch.hypot(cross, difference) / total * is_left_right(total), total

@@ -1,24 +1,21 @@
 """The network that looks at what has been decoded so far, cleans it up and revises the variances."""
 
-from dataclasses import replace
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vcnac.model.bands import as_feature
-from vcnac.model.belief import CODED_BINS, Belief, bounded
+from vcnac.model.belief import Belief, bounded
 from vcnac.model.config import ModelConfig
-from vcnac.model.layers import CausalBlock, Dense, Head, exp, normalised
+from vcnac.model.focus import FOCUS_BINS
+from vcnac.model.layers import CausalBlock, Dense, Head, exp, linear, normalised, root
 from vcnac.model.level import Level
 from vcnac.model.past import Past
-from vcnac.model.transforms import SUBFRAMES
+from vcnac.model.transforms import SUBFRAMES, mdst_from_mdct
 
-LOW_BINS = 224
-ZONES = ((LOW_BINS, 8), (CODED_BINS - LOW_BINS, 32))
-"""Bins in each zone and in each of its patches. Few bits land above 5.6 kHz, so patches there are wide."""
-PATCHES = [bins // size for bins, size in ZONES]
-FEATURES, CONTEXT = 4, 16
+PATCH_BINS = 8
+PATCHES = FOCUS_BINS // PATCH_BINS
+FEATURES, CONTEXT, OUTPUTS = 5, 16, 3
 
 
 class PatchConv(nn.Linear):
@@ -37,65 +34,69 @@ class PatchConv(nn.Linear):
 
 
 class Refiner(nn.Module):
-    """A dense path sees a whole frame, and so its pitch; a local one works on patches of bins."""
+    """A dense path sees the whole focus, and so its pitch; a local one works on patches of bins."""
+
+    to_sine: Tensor
+    from_sine: Tensor
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         width, local = config.width, config.patch_width
         self.sees_all = config.attention
-        self.read_spectrum = Dense(SUBFRAMES * LOW_BINS, width)
+        self.read_spectrum = Dense(SUBFRAMES * FOCUS_BINS, width)
         self.read_channels = Dense(width, width)
         self.block = CausalBlock(width, expansion=1)
-        self.context = Dense(width, sum(PATCHES) * CONTEXT)
-        self.embeds = nn.ModuleList(Dense(FEATURES * SUBFRAMES * size + CONTEXT, local) for _, size in ZONES)
+        self.context = Dense(width, PATCHES * CONTEXT)
+        self.embed = Dense(FEATURES * SUBFRAMES * PATCH_BINS + CONTEXT, local)
         self.convs = nn.ModuleList([PatchConv(local, frames=2), PatchConv(local, frames=1)])
-        self.heads = nn.ModuleList(Head(local, 2 * SUBFRAMES * (size + 1)) for _, size in ZONES)
+        self.head = Head(local, OUTPUTS * SUBFRAMES * (PATCH_BINS + 1))
+        self.register_buffer("to_sine", mdst_from_mdct(FOCUS_BINS), persistent=False)
+        self.register_buffer("from_sine", self.to_sine[:, FOCUS_BINS:].T.contiguous(), persistent=False)
 
-    def forward(self, belief: Belief, level: Level, past: Past) -> Belief:
+    def forward(self, belief: Belief, state: Tensor, level: Level, past: Past) -> tuple[Belief, Tensor]:
+        """`state` [batch, channels, frames, width] is handed from one network to the next."""
+        mean = belief.mean
         with torch.no_grad():
-            certainty = exp(belief.log_variance, -1).mul_(belief.mean).mul_(belief.mean).log1p_()
+            # With the MDST it sees a partial's steady power, where the MDCT alone flickers with the phase.
+            before = past.delay(mean[..., -1:, :], 2) * level.fall
+            sine = linear(torch.cat([before, mean], -2).flatten(-2), self.to_sine).float().view_as(mean)
+            precision = exp(belief.log_variance, -1)
+            certainty, sine_certainty = ((precision * x).mul_(x).log1p_() for x in (mean, sine))
             variance = as_feature(belief.log_variance + level.below_peak)
-            features = [variance, certainty, self._others(certainty), belief.spent.sqrt().mul_(2)]
-            spectrum = torch.add(variance[..., :LOW_BINS], certainty[..., :LOW_BINS], alpha=0.5)
+            effort = root(belief.spent).mul_(2)
+            features = [variance, certainty, self._others(certainty), effort, sine_certainty]
+            spectrum = torch.add(variance, certainty, alpha=0.5)
 
-        state = belief.state + self.read_spectrum(spectrum.flatten(-2))
+        state = state + self.read_spectrum(spectrum.flatten(-2))
         state = self.block(state + self.read_channels(normalised(self._others(state))), past)
-        patches = self._embed(features, self.context(normalised(state))).flatten(0, 1)
+        patches = self.embed(_to_patches(features, self.context(normalised(state)))).flatten(0, 1)
         for conv in self.convs:
             patches = conv(patches, past)
-        mask, change = self._outputs(patches.unflatten(0, state.shape[:2]), certainty).unbind(3)
-        return replace(
-            belief,
-            mean=belief.mean * (2 * mask.sigmoid()),
-            log_variance=bounded(belief.log_variance + change),
-            state=state,
-        )
+        mask, change, sine_mask = _to_bins(
+            self.head(patches).unflatten(0, state.shape[:2]), certainty
+        ).unbind(3)
+
+        through_sine = linear(((sine_mask.sigmoid() - 0.5) * sine).flatten(-2), self.from_sine).view_as(mean)
+        mean = torch.addcmul(through_sine, mean, mask.sigmoid(), value=2)
+        return Belief(mean, bounded(belief.log_variance + change), belief.spent), state
 
     def _others(self, x: Tensor) -> Tensor:
         return x.mean(1, keepdim=True) if self.sees_all else x
 
-    def _embed(self, features: list[Tensor], context: Tensor) -> Tensor:
-        """Features [..., subframes, bins] to [..., patches, patch_width]."""
-        embedded, start = [], 0
-        contexts = context.unflatten(-1, (-1, CONTEXT)).split(PATCHES, -2)
-        for embed, (bins, size), near in zip(self.embeds, ZONES, contexts, strict=True):
-            # Filled in place: stacking and then transposing would copy everything three times.
-            patches = near.new_empty(*near.shape[:-1], FEATURES * SUBFRAMES * size + CONTEXT)
-            slots = patches[..., :-CONTEXT].unflatten(-1, (FEATURES, SUBFRAMES, size))
-            for slot, feature in zip(slots.unbind(-3), features, strict=True):
-                slot.copy_(feature[..., start : start + bins].unflatten(-1, (-1, size)).transpose(-2, -3))
-            patches[..., -CONTEXT:] = near
-            embedded.append(embed(patches))
-            start += bins
-        return torch.cat(embedded, -2)
 
-    def _outputs(self, patches: Tensor, certainty: Tensor) -> Tensor:
-        """[..., patches, patch_width] to [..., 2, subframes, bins]."""
-        outputs = []
-        certainties = certainty[:, :, :, None].split([bins for bins, _ in ZONES], -1)
-        for head, zone, own in zip(self.heads, patches.split(PATCHES, -2), certainties, strict=True):
-            out = head(zone).unflatten(-1, (2, SUBFRAMES, -1)).movedim(3, 5)
-            offset, slope = out.split([out.shape[-1] - 1, 1], -1)
-            # The slope lets one bin stand out from a patch too wide to describe bin by bin.
-            outputs.append(torch.addcmul(offset, slope, own.unflatten(-1, offset.shape[-2:])).flatten(-2))
-        return torch.cat(outputs, -1)
+def _to_patches(features: list[Tensor], context: Tensor) -> Tensor:
+    """Features [..., subframes, bins] and a frame's context to [..., patches, inputs]."""
+    shape = features[0].shape
+    rows = [
+        row.unflatten(-1, (PATCHES, -1))
+        for x in features
+        for row in x.expand(shape).to(context.dtype).unbind(-2)
+    ]
+    return torch.cat([*rows, context.unflatten(-1, (PATCHES, -1))], -1)
+
+
+def _to_bins(outputs: Tensor, certainty: Tensor) -> Tensor:
+    """[..., patches, outputs] to [..., OUTPUTS, subframes, bins]."""
+    offset, slope = outputs.unflatten(-1, (OUTPUTS, SUBFRAMES, -1)).movedim(3, 5).split([PATCH_BINS, 1], -1)
+    # The slope lets one bin stand out from its patch.
+    return torch.addcmul(offset, slope, certainty[:, :, :, None].unflatten(-1, (PATCHES, -1))).flatten(-2)

@@ -11,7 +11,7 @@ from vcnac.model.level import Level
 from vcnac.model.panning import turn
 from vcnac.model.past import Past
 from vcnac.model.skeleton import MAX_CHANNELS
-from vcnac.model.transforms import BINS, CELL_HOP, CELLS, SUBFRAMES, ShortTime, power_of
+from vcnac.model.transforms import BINS, CELL_HOP, CELLS, SUBFRAMES, ShortTime
 
 SHAPER_BANDS = 28
 
@@ -43,7 +43,7 @@ class Shaper(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.short_time, self.bands = ShortTime(), Bands(ShortTime.BINS, SHAPER_BANDS, knee_hz=1200)
+        self.short_time, self.bands = ShortTime(), Bands(ShortTime.BINS, SHAPER_BANDS, knee_hz=1200, parts=2)
         self.embed = Dense(CELLS * SHAPER_BANDS, config.width)
         self.blocks = CausalStack(config.width, 1)
         self.head = Head(config.width, 3 * CELLS * SHAPER_BANDS + 1)
@@ -55,7 +55,9 @@ class Shaper(nn.Module):
         """The shaped audio, and the log odds [batch, channels, frames] that a speaker is unused."""
         spectrum = self.short_time(past.prepend(audio, CELL_HOP, -1))
         with torch.no_grad():
-            power = self.bands.mean(power_of(spectrum)).unflatten(2, (-1, CELLS)) / level.amplitude.square()
+            power = self.bands.mean(spectrum.square()).unflatten(2, (-1, CELLS)) * (
+                2 / level.amplitude.square()
+            )
             envelope, ripple = log_power(power), ripple_of(power)
         state = turn(state, back=True) + self.embed(as_feature(envelope + ripple).flatten(-2))
         out = self.head(normalised(self.blocks(state, past)))

@@ -1,8 +1,10 @@
 """The two lapped transforms: a long one that is coded, and a short one that follows fast changes."""
 
 import math
+from functools import cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vcnac.model.past import Past
@@ -47,23 +49,27 @@ class MDCT(nn.Module):
         # bins and then the odd ones backwards: the MDCT as real part, and the MDST, up to sign, as imaginary.
         bins = torch.cat([n[::2], n[1::2].flip(0)])
         phase = -math.pi / BINS * (0.5 + BINS / 2) * (bins.double() + 0.5) * (1 - 2 * (bins % 2))
+        slots = (
+            2 * (bins.argsort() + BINS * torch.arange(SUBFRAMES)[:, None]) + torch.arange(2)[:, None, None]
+        )
         tables = {
             "window": (window * (2 / BINS) ** 0.5).float(),
             "before": torch.exp(-0.5j * math.pi / BINS * n.double()).to(torch.cfloat),
             "after": torch.exp(1j * phase).to(torch.cfloat),
             "bins": bins,
-            "slots": bins.argsort(),
+            "slots": slots.flatten(),
             "edge_gain": ((n >= self.MARGIN) / window[:BINS] ** 2).float(),
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
     def forward(self, audio: Tensor) -> Tensor:
-        """Whole frames with a margin at each end to complex [..., frames, SUBFRAMES, BINS]."""
+        """Whole frames with a margin at each end to MDCT and MDST, [..., frames, 2, SUBFRAMES, BINS]."""
         hops = audio.unflatten(-1, (-1, BINS))
         packed = torch.complex(hops[..., :-1, :] * self.window[:BINS], hops[..., 1:, :] * -self.window[BINS:])
-        spectrum = torch.fft.fft(packed * self.before) * self.after
-        return spectrum.gather(-1, self.slots.expand_as(spectrum)).unflatten(-2, (-1, SUBFRAMES))
+        spectrum = torch.view_as_real(torch.fft.fft(packed * self.before) * self.after)
+        frames = spectrum.unflatten(-3, (-1, SUBFRAMES)).flatten(-3)
+        return frames.gather(-1, self.slots.expand_as(frames)).unflatten(-1, (2, SUBFRAMES, BINS))
 
     def inverse(self, coefficients: Tensor, audible: Tensor, past: Past) -> Tensor:
         """Real [..., frames, SUBFRAMES, BINS] to audio, `MARGIN` samples late.
@@ -81,6 +87,32 @@ class MDCT(nn.Module):
         return (overlap_add(windows, past) * gain).flatten(-2)
 
 
+@cache
+def mdst_from_mdct(bins: int) -> Tensor:
+    """The matrix from the MDCT of a frame and the subframe before it to the frame's MDST.
+
+    It lacks only the next frame's share. Each bin depends on its near neighbours alone, and in the same
+    way everywhere, so it also serves for `bins` cut from a longer spectrum.
+    """
+    phase = (
+        math.pi
+        / bins
+        * (torch.arange(2 * bins) + 0.5 + bins / 2).double()
+        * (torch.arange(bins)[:, None] + 0.5)
+    )
+    window = lapped_window(bins) * (2 / bins) ** 0.5
+
+    def shifted(basis: Tensor) -> Tensor:
+        return torch.cat(
+            [
+                F.pad((basis * window).float(), (i * bins, (SUBFRAMES - i) * bins))
+                for i in range(SUBFRAMES + 1)
+            ]
+        )
+
+    return shifted(phase.sin())[bins:] @ shifted(phase.cos()).T
+
+
 class ShortTime(nn.Module):
     """A short-time Fourier transform with `CELLS` cells of 5 ms in a frame."""
 
@@ -92,12 +124,19 @@ class ShortTime(nn.Module):
         self.register_buffer("window", lapped_window(CELL_HOP).float(), persistent=False)
 
     def forward(self, audio: Tensor) -> Tensor:
-        """Whole frames plus `CELL_HOP` samples to complex [..., cells, BINS], at the audio's own power."""
-        return torch.fft.rfft(audio.unfold(-1, 2 * CELL_HOP, CELL_HOP) * (self.window / CELL_HOP**0.5))
+        """Whole frames plus `CELL_HOP` samples to [..., cells, 2 * BINS], at the audio's own power.
+
+        Real and imaginary parts alternate.
+        """
+        windows = audio.unfold(-1, 2 * CELL_HOP, CELL_HOP) * (self.window / CELL_HOP**0.5)
+        return torch.view_as_real(torch.fft.rfft(windows)).flatten(-2)
 
     def inverse(self, spectrum: Tensor, past: Past) -> Tensor:
-        return overlap_add(torch.fft.irfft(spectrum) * (self.window * CELL_HOP**0.5), past).flatten(-2)
+        windows = torch.fft.irfft(torch.view_as_complex(spectrum.unflatten(-1, (-1, 2))))
+        return overlap_add(windows * (self.window * CELL_HOP**0.5), past).flatten(-2)
 
 
 def power_of(spectrum: Tensor) -> Tensor:
-    return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+    """The mean of the MDCT's and the MDST's squares, which does not flicker with the phase."""
+    cosine, sine = spectrum.unbind(-3)
+    return torch.addcmul(cosine.square(), sine, sine).mul_(0.5)

@@ -46,7 +46,7 @@ class _BandPower(torch.autograd.Function):
         spectrum, window, averages = ctx.saved_tensors
         # The inverse FFT counts every bin twice but the first and the last.
         weights = averages * len(window)
-        weights[[0, -1]] *= 2
+        weights[:: len(weights) - 1] *= 2
         spectrum = spectrum * (gradient.to(weights.dtype) @ weights.repeat_interleave(2, 0).T).view_as(
             spectrum
         )
@@ -69,7 +69,7 @@ class BandLoss(nn.Module):
         # A quiet channel counts for more than its power, but for less than a loud one.
         scale = (source.square().mean(-1)[..., None, None] + 1e-3).rsqrt()
         total = source.new_zeros(())
-        if not (weights.mel or weights.loudness or weights.waveform or weights.structure):
+        if not (weights.mel or weights.loudness or weights.waveform or weights.structure or weights.balance):
             return total
         for mel, share in ((self.short, 1), (self.middle, 4), (self.long, 1)):
             wanted_power = mel(source)
@@ -78,6 +78,7 @@ class BandLoss(nn.Module):
             total = total + weights.mel * (got - wanted).abs().mean() / 7
             total = total + weights.loudness * share * _root_mean(loudness_error.square())
             if mel is self.middle:
+                total = total + weights.balance * _imbalance(got, wanted)
                 masking = (wanted_power + 3e-3) ** 0.6
                 total = total + weights.waveform * _root_mean(mel(decoded - source) / masking)
                 if weights.structure:
@@ -87,6 +88,14 @@ class BandLoss(nn.Module):
 
 def _root_mean(x: Tensor) -> Tensor:
     return (x.mean((1, 2, 3)) + 1e-8).sqrt().mean()
+
+
+def _imbalance(got: Tensor, wanted: Tensor) -> Tensor:
+    """The error in each band's level over a clip's loud moments. The other terms let the treble dull."""
+    got, wanted = (x.mul(2).logsumexp(-2) / 2 for x in (got, wanted))
+    # Wide bands hold more of the sound than their power in each bin suggests.
+    width = torch.linspace(0, 4, got.shape[-1], device=got.device)
+    return ((got - wanted).abs() * (0.5 * (wanted + width)).softmax(-1)).sum(-1).mean()
 
 
 def _dissimilarity(got: Tensor, wanted: Tensor) -> Tensor:

@@ -1,20 +1,25 @@
 """What each training step sees. It depends only on the seed and the step, so a run resumes exactly."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
-from vcnac.layouts import MONO, STEREO, SURROUND, Layout
+from vcnac.layouts import MONO, STEREO, SURROUND, Layout, layout_of, mix_matrix
 from vcnac.model.base import Model
 from vcnac.model.transforms import MDCT
 from vcnac.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES
 from vcnac.train.config import TrainConfig
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer
+from vcnac.train.team import Team
 
 LAYOUTS = (MONO, STEREO, SURROUND)
+MAX_MIXERS = 16
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -32,8 +37,35 @@ class Batch:
         """A quarter of the clips."""
         return -(-len(self.audio) // 4)
 
+    def in_other_layout(self, x: Tensor) -> Tensor:
+        """[clips, channels, ...] mixed by BS.775."""
+        return (_gains(x.shape[1], self.other_layout, x.device) @ x.flatten(2)).unflatten(2, x.shape[2:])
 
-def draw_batch(corpus: Corpus, config: TrainConfig, model: Model, step: int, rank: int = 0) -> Batch:
+    def pin_memory(self) -> "Batch":
+        return replace(self, audio=self.audio.pin_memory())
+
+
+@cache
+def _gains(channels: int, target: Layout, device: torch.device) -> Tensor:
+    return torch.tensor(mix_matrix(layout_of(channels), target), device=device)
+
+
+def batches_from(
+    first_step: int, corpus: Corpus, config: TrainConfig, model: Model, team: Team
+) -> Iterator[Batch]:
+    """The batch of each step to the end, on the team's device. For a GPU, the CPU's cores mix ahead."""
+    on_cpu = team.device.type == "cpu"
+    loader: DataLoader[int] = DataLoader(
+        range(first_step, config.steps),  # type: ignore[arg-type]
+        batch_size=None,
+        collate_fn=partial(draw_batch, corpus, config, model.max_codebooks, rank=team.rank),
+        num_workers=0 if on_cpu else min(team.spare_cores, MAX_MIXERS),
+        pin_memory=not on_cpu,
+    )
+    return (replace(batch, audio=batch.audio.to(team.device, non_blocking=True)) for batch in loader)
+
+
+def draw_batch(corpus: Corpus, config: TrainConfig, most_codebooks: int, step: int, rank: int = 0) -> Batch:
     """Every rank has its own clips, but the same layout and codebooks, so all use the same weights."""
     # Golden-ratio steps spread the layouts evenly; chance would leave long gaps.
     shares = np.cumsum(config.layout_shares)
@@ -42,10 +74,10 @@ def draw_batch(corpus: Corpus, config: TrainConfig, model: Model, step: int, ran
     audio = np.stack([mixer.clip(LAYOUTS[choice]) for _ in range(config.batch_clips[choice])])
 
     rng = np.random.default_rng([config.seed, step])
-    codebooks, most = DEFAULT_CODEBOOKS, model.max_codebooks
+    codebooks = DEFAULT_CODEBOOKS
     if rng.random() < config.other_rates:
         # Short prefixes differ most from each other, so they are drawn most often.
-        codebooks = min(most, 1 + int(rng.random() ** 2 * most * 1.1))
+        codebooks = min(most_codebooks, 1 + int(rng.random() ** 2 * most_codebooks * 1.1))
     others = LAYOUTS[:choice] if choice and rng.random() < 0.8 else LAYOUTS[:choice] + LAYOUTS[choice + 1 :]
     other = others[-1] if rng.random() < 0.5 else others[0]
-    return Batch(torch.from_numpy(audio).float().to(model.device), codebooks, other)
+    return Batch(torch.from_numpy(audio).float(), codebooks, other)

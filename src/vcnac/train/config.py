@@ -15,6 +15,7 @@ class LossWeights:
     loudness: float = 1.0
     waveform: float = 2.0
     structure: float = 5.0
+    balance: float = 0.7
     dac_mel: float = 0.0
 
     # The same distance on other views of the channels.
@@ -33,6 +34,7 @@ class LossWeights:
     doubt: float = 0.2
     ripple: float = 0.8
     panning: float = 3.0
+    other_layout: float = 0.04
     unused: float = 0.1
 
     def __post_init__(self) -> None:

@@ -24,7 +24,7 @@ QUIET = 0.1
 
 
 class Pack:
-    """One source's recordings, end to end at their own rates, as 16-bit samples in a mapped file."""
+    """One source's recordings, end to end at their own rates, as 16-bit samples in one file."""
 
     def __init__(self, source: Source, cache: Path) -> None:
         stamps = [
@@ -37,7 +37,7 @@ class Pack:
             _decode(source, samples, index)
         self.source = source
         self.recordings = np.load(index)
-        self.samples = np.memmap(samples, np.int16, "r")
+        self._path = samples
         seconds = self.recordings["samples"] / self.recordings["rate"]
         self.ends = np.cumsum(seconds)
         self.surround_ends = np.cumsum(seconds * (self.recordings["channels"] == SURROUND.channels))
@@ -53,7 +53,8 @@ class Pack:
             ]
             wanted = min(length, int(samples * rate * speed / SAMPLE_RATE) + 2)
             first = start + rng.integers(length - wanted + 1) * channels
-            piece = self.samples[first : first + wanted * channels].reshape(-1, channels) / np.float32(rms)
+            stored = np.fromfile(self._path, np.int16, wanted * channels, offset=2 * first)
+            piece = stored.reshape(-1, channels) / np.float32(rms)
             if np.square(piece).mean() > QUIET**2:
                 break
         return soxr.resample(piece, rate * speed, SAMPLE_RATE).T[:, :samples]

@@ -93,14 +93,14 @@ class Mixer:
     def _recording(self, kind: str, layout: Layout) -> np.ndarray:
         """Real audio with an RMS near 1. Short recordings are joined to fill the clip."""
         pack = self.corpus.pack(self.rng, kind)
-        speed = self.rng.choice(SPEEDS) if self._chance(0.4) else 1.0
+        speed = self.rng.choice(SPEEDS) if self._chance(0.55) else 1.0
         audio = np.zeros((layout.channels, self.samples), np.float32)
         filled = 0
         while filled < self.samples:
             piece = pack.excerpt(self.rng, self.samples - filled, speed, surround=kind == REAL_SURROUND)
             audio[:, filled : filled + piece.shape[1]] = mix_matrix(layout_of(len(piece)), layout) @ piece
             filled += max(piece.shape[1], 1)
-        if self._chance(0.3):
+        if self._chance(0.45):
             audio = signals.coloured(self.rng, audio, spread_db=3)
         if self._chance(0.22):  # lossy sources have gaps in their spectrum that microphones do not
             audio = audio + signals.room_noise(self.rng, audio.shape) * rms(audio) * self._gain(-45, -20)

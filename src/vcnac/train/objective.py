@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vcnac.layouts import layout_of, mix_matrix
 from vcnac.mel import mel_distance
 from vcnac.model.base import Model
 from vcnac.model.panning import turn
@@ -37,7 +36,9 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> Outcome:
         weights = self.weights
-        with torch.autocast(batch.audio.device.type, torch.bfloat16, self.mixed_precision):
+        with torch.autocast(
+            batch.audio.device.type, torch.bfloat16, self.mixed_precision, cache_enabled=False
+        ):
             result = self._reconstruct(batch)
         terms = {name: getattr(weights, name) * term for name, term in result.terms.items()}
         if result.decoded is None:
@@ -52,21 +53,20 @@ class Objective(nn.Module):
         # The two compatibility losses each read a different few clips, to save time.
         channels = source.shape[1]
         if weights.mid_side and channels > 1:
-            pairs = [0, 1, 4, 5][:channels]
             terms["mid_side"] = weights.mid_side * self._distance(
-                *(turn(x[:few])[:, pairs] for x in (decoded, source))
+                *(_mids_and_sides(x[:few]) for x in (decoded, source))
             )
         if weights.downmix and (result.rendered is not None or batch.other_layout.channels < channels):
-            matrix = source.new_tensor(mix_matrix(layout_of(channels), batch.other_layout))
-            rendered = matrix @ decoded[-few:] if result.rendered is None else result.rendered * gain[-few:]
-            terms["downmix"] = weights.downmix * self._distance(rendered, matrix @ source[-few:])
+            mixed = batch.in_other_layout
+            rendered = mixed(decoded[-few:]) if result.rendered is None else result.rendered * gain[-few:]
+            terms["downmix"] = weights.downmix * self._distance(rendered, mixed(source[-few:]))
         return Outcome(terms, (decoded, source))
 
     def _reconstruct(self, batch: Batch) -> Reconstruction:
         if isinstance(self.model, WaveformModel):
             return reconstruct_waveform(self.model, batch, self.weights)
         assert isinstance(self.model, SpectralModel)
-        return reconstruct_spectral(self.model, batch)
+        return reconstruct_spectral(self.model, batch, self.weights)
 
     def _distance(self, decoded: Tensor, source: Tensor) -> Tensor:
         total = self.band_loss(decoded, source)
@@ -75,6 +75,10 @@ class Objective(nn.Module):
                 *(DAC_LEVEL * x.flatten(0, 1) for x in (source, decoded))
             )
         return total
+
+
+def _mids_and_sides(audio: Tensor) -> Tensor:
+    return turn(audio).unflatten(1, (-1, 2))[:, ::2].flatten(1, 2)  # centre and LFE are not a pair
 
 
 def _log_noise(decoded: Tensor, source: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from vcnac.model.layers import Head
 from vcnac.model.rvq import ResidualQuantiser
 from vcnac.train.config import TrainConfig
+from vcnac.train.muon import Muon
 
 
 class Optimiser:
@@ -20,13 +21,7 @@ class Optimiser:
         )
         self.parts: dict[str, torch.optim.Optimizer] = {"adam": adam}
         if hidden:
-            self.parts["muon"] = torch.optim.Muon(
-                [p for p in self.parameters if p in hidden],
-                weight_decay=config.weight_decay,
-                momentum=0.9,
-                ns_steps=4,
-                adjust_lr_fn="match_rms_adamw",
-            )
+            self.parts["muon"] = Muon([p for p in self.parameters if p in hidden], config.weight_decay)
 
     def update(self, step: int, loss: Tensor) -> bool:
         """Applies and clears the gradients. If they or the loss are not finite, drops them and is False."""

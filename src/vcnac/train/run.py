@@ -41,7 +41,10 @@ def open_run(
                     Corpus(held_out, cache) if held_out else corpus, run, point.step, team.device
                 )
         torch.set_flush_denormal(True)  # tiny gradients are otherwise many times slower on a CPU
+        products = torch.backends.cuda.matmul
+        precision, products.fp32_precision = products.fp32_precision, "tf32"
         try:
             yield Trainer(point, corpus, run, team, monitor)
         finally:
             torch.set_flush_denormal(False)
+            products.fp32_precision = precision

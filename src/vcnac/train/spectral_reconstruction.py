@@ -5,66 +5,85 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vcnac.model.bands import log_power
-from vcnac.model.belief import CODED_BINS
-from vcnac.model.encoding import Encoding, Round
+from vcnac.model.encoding import Encoding
 from vcnac.model.envelope import QUIET
+from vcnac.model.focus import CODED_BINS, Focus
+from vcnac.model.guide import Forecast
+from vcnac.model.level import Level
 from vcnac.model.panning import measure_panning, turn
 from vcnac.model.past import Past
+from vcnac.model.rounds import Round
 from vcnac.model.spectral import SpectralModel
 from vcnac.model.transforms import power_of
 from vcnac.train.batches import Batch
+from vcnac.train.config import LossWeights
 from vcnac.train.reconstruction import Reconstruction
 
 UNUSED_SPEAKER = 1e-5
 """A speaker this far below the frame's level counts as unused."""
 
 
-def reconstruct_spectral(model: SpectralModel, batch: Batch) -> Reconstruction:
+def reconstruct_spectral(model: SpectralModel, batch: Batch, weights: LossWeights) -> Reconstruction:
     past, codebooks = Past(), batch.codebooks
     if batch.guide_only:
         codebooks = min(codebooks, model.config.guide_tokens + model.config.envelope_tokens)
     encoding = model.analyse(F.pad(batch.audio, (model.margin, 0)), codebooks, past)
-    rounds = encoding.rounds or [model.plan(encoding.belief, sum(model.config.plans[0]))]
+    detail, forecast = encoding.detail, encoding.forecast
+    rounds = detail.rounds or [model.rounds.narrow.plan(detail.focused, sum(model.config.plans[0]))]
     terms = {
         "commitment": encoding.misfits[0],
         "codebook": encoding.misfits[1],
-        "envelope": _envelope_error(model, encoding),
-        "doubt": _gaussian_misfit(encoding.envelope_error, model.envelope.log_variance(encoding.forecast)),
-        "ripple": (encoding.forecast.ripple - encoding.ripple).abs().mean(),
-        "code_length": _code_length(rounds, encoding.target[..., :CODED_BINS].detach()),
+        "envelope": _envelope_error(model, forecast, encoding.target),
+        "doubt": _gaussian_misfit(encoding.envelope_error, model.envelope.log_variance(forecast)),
+        "ripple": (forecast.ripple - encoding.ripple).abs().mean(),
+        "code_length": _code_length(rounds, encoding),
     }
     if batch.audio.shape[1] > 1:
-        terms["panning"] = _panning_error(model, encoding)
+        terms["panning"] = _panning_error(model, forecast, encoding.spectrum)
+    if weights.other_layout:
+        terms["other_layout"] = _other_layout_error(model, encoding, batch)
     if batch.guide_only:
         return Reconstruction(terms)
-    belief = model.finisher(encoding.belief, encoding.level, past)
-    decoded, unused = model.synthesise(belief, encoding.corrected, encoding.level, past)
+    decoded, unused = model.synthesise(detail, encoding.corrected, encoding.level, encoding.focus, past)
     return Reconstruction(terms | {"unused": _unused_error(unused, encoding)}, decoded[..., model.latency :])
 
 
-def _envelope_error(model: SpectralModel, encoding: Encoding) -> Tensor:
+def _envelope_error(model: SpectralModel, forecast: Forecast, target: Tensor) -> Tensor:
     """Teaches the guide the bands that get no detail bits, where the code length is blind."""
     bands = model.stream_decoder.bands
-    wanted = log_power(bands.mean(power_of(encoding.target.detach()) / 2) + QUIET)
-    got = log_power(bands.mean(encoding.forecast.log_variance.exp()) + QUIET)
+    wanted = log_power(bands.mean(power_of(target)) + QUIET)
+    got = log_power(bands.mean(forecast.log_variance.exp()) + QUIET)
     return (got - wanted).abs().mean()
 
 
-def _panning_error(model: SpectralModel, encoding: Encoding) -> Tensor:
-    mid_side = turn(encoding.spectrum)
-    angle, directness, power = measure_panning(
-        mid_side, power_of(mid_side) / 2, model.stream_decoder.pan_bands
-    )
+def _panning_error(model: SpectralModel, forecast: Forecast, spectrum: Tensor) -> Tensor:
+    mid_side = turn(spectrum)
+    angle, directness, power = measure_panning(mid_side, power_of(mid_side), model.stream_decoder.pan_bands)
     weight = power**0.3
-    return ((encoding.forecast.band_angle - angle).abs() * directness * weight).sum() / (2 * weight.sum())
+    return ((forecast.band_angle - angle).abs() * directness * weight).sum() / (2 * weight.sum())
 
 
-def _code_length(rounds: list[Round], target: Tensor) -> Tensor:
+def _other_layout_error(model: SpectralModel, encoding: Encoding, batch: Batch) -> Tensor:
+    """Decoded as another layout, the guide tokens should describe the BS.775 mix for that layout."""
+    few, channels = batch.few, batch.other_layout.channels
+    level = Level(**{name: x[:few] for name, x in vars(encoding.level).items()})
+    forecast = model.forecast(
+        encoding.latent[:few], channels, level, Focus(encoding.focus.place[:few]), Past()
+    )
+    with torch.autocast(batch.audio.device.type, enabled=False):
+        spectrum = batch.in_other_layout(encoding.spectrum[:few])
+    error = _envelope_error(model, forecast, forecast.turned(spectrum))
+    return error + 10 * _panning_error(model, forecast, spectrum) if channels > 1 else error
+
+
+def _code_length(rounds: list[Round], encoding: Encoding) -> Tensor:
     """Nats a frame to code each round's error at its water level, given the variances believed."""
-    lengths = []
+    lengths, target = [], encoding.target[..., :CODED_BINS]
     for index, round_ in enumerate(rounds):
         # Before any detail the quadrature part is as good a sample of the error, and halves the noise.
-        error = (target.real - round_.before.mean).square() if index else power_of(target) / 2
+        wanted = target[..., 0, :, :] if index else power_of(target)
+        wanted = encoding.focus.take(wanted) if round_.focused else wanted
+        error = (wanted - round_.before.mean).square() if index else wanted
         noise = round_.log_distortion.clamp(min=-20).exp() / 2
         believed = round_.before.log_variance.exp() + noise
         ratio = (error + noise) / believed
@@ -80,7 +99,7 @@ def _gaussian_misfit(error: Tensor, log_variance: Tensor) -> Tensor:
 
 
 def _unused_error(log_odds: Tensor, encoding: Encoding) -> Tensor:
-    power = power_of(encoding.spectrum).mean((-1, -2)) / 2
+    power = power_of(encoding.spectrum).mean((-1, -2))
     # The shaper's cells straddle this frame and the one before it.
     unused = F.max_pool1d(F.pad(power, (1, 0)), 2, 1) < UNUSED_SPEAKER
     return F.binary_cross_entropy_with_logits(log_odds, unused.float())

@@ -29,6 +29,11 @@ class Team:
         """Only the leader writes to the run's folder."""
         return self.rank == 0
 
+    @property
+    def spare_cores(self) -> int:
+        """This process's share of the machine's cores, less one for itself."""
+        return max((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1, 1)
+
     def synchronised(self, module: nn.Module) -> nn.Module:
         """`module`, with its gradients averaged over the team."""
         if self.size == 1:

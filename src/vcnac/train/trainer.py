@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from vcnac.model import weights
-from vcnac.train.batches import draw_batch
+from vcnac.train.batches import Batch, batches_from
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.corpus import Corpus
 from vcnac.train.discriminators import Discriminators
 from vcnac.train.monitor import Monitor
 from vcnac.train.objective import Objective
 from vcnac.train.optimiser import Optimiser
+from vcnac.train.replay import Replay
 from vcnac.train.team import Team
 
 log = logging.getLogger(__name__)
@@ -54,6 +55,8 @@ class Trainer:
         for name, state in start.parts.items():
             self.parts[name].load_state_dict(state)
         self._team_objective = team.synchronised(self.objective)
+        replayable = team.device.type == "cuda" and team.size == 1 and not self.adversarial
+        self._replay = Replay(self._gradients, self.model) if replayable else None
         log.info("the model has %.1fM parameters", sum(p.numel() for p in self.model.parameters()) / 1e6)
 
     def steps(self) -> Iterator[float]:
@@ -61,8 +64,8 @@ class Trainer:
         if self.step and self.team.leads:
             self._save_model()  # the last run may have been stopped between its two files
         bad_steps = 0
-        while self.step < self.config.steps:
-            losses, finite = self._take_step()
+        for batch in batches_from(self.step, self.corpus, self.config, self.model, self.team):
+            losses, finite = self._take_step(batch)
             bad_steps = 0 if finite else bad_steps + 1
             self.step += 1
             last = self.step == self.config.steps
@@ -74,9 +77,14 @@ class Trainer:
                 self._save()
             yield losses["total"]
 
-    def _take_step(self) -> tuple[dict[str, float], bool]:
-        batch = draw_batch(self.corpus, self.config, self.model, self.step, self.team.rank)
+    def _take_step(self, batch: Batch) -> tuple[dict[str, float], bool]:
         batch.guide_only = self.step < self._start.guide_steps
+        losses = (self._replay or self._gradients)(batch)
+        finite = self.optimiser.update(self.step, losses["total"])
+        return dict(zip(losses, torch.stack(list(losses.values())).tolist(), strict=True)), finite
+
+    def _gradients(self, batch: Batch) -> dict[str, Tensor]:
+        """Leaves the codec's gradients on its weights, and returns the losses."""
         terms, pair = self._team_objective(batch)
         logged = {}
         if self.adversarial and pair:
@@ -88,8 +96,7 @@ class Trainer:
         loss = torch.stack(list(terms.values())).sum()
         loss.backward()
         logged["total"] = self.team.mean(loss)
-        finite = self.optimiser.update(self.step, logged["total"])
-        return {name: term.item() for name, term in (terms | logged).items()}, finite
+        return {name: term.detach() for name, term in (terms | logged).items()}
 
     def _train_discriminators(self, decoded: Tensor, source: Tensor) -> Tensor:
         with self._precision():

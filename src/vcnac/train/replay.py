@@ -1,0 +1,51 @@
+"""Training steps as CUDA graphs: launching a step's thousands of kernels takes longer than running them."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from vcnac.rates import DEFAULT_CODEBOOKS
+from vcnac.train.batches import Batch
+
+Pass = Callable[[Batch], dict[str, Tensor]]
+"""A forward and a backward pass. It leaves gradients on a network that has none, and returns the losses."""
+
+
+class Replay:
+    """Does what `run` does, from one recording for each common kind of batch."""
+
+    def __init__(self, run: Pass, network: nn.Module) -> None:
+        self._run, self._network = run, network
+        self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        self._recordings: dict[Hashable, Pass] = {}
+
+    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        if batch.codebooks != DEFAULT_CODEBOOKS:  # too many kinds, each too rare
+            return self._run(batch)
+        kind = (batch.audio.shape, batch.other_layout, batch.guide_only)
+        if kind not in self._recordings:
+            self._recordings[kind] = self._record(replace(batch, audio=batch.audio.clone()))
+        return self._recordings[kind](batch)
+
+    def _record(self, example: Batch) -> Pass:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            self._run(example)  # libraries set themselves up on first use, which cannot be recorded
+        torch.cuda.synchronize()
+        self._network.zero_grad()
+        graph = torch.cuda.CUDAGraph()
+        # The loader's thread pins memory meanwhile, which would spoil a recording of all threads.
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            losses = self._run(example)
+        gradients = {weight: weight.grad for weight in self._network.parameters()}
+
+        def play(batch: Batch) -> dict[str, Tensor]:
+            example.audio.copy_(batch.audio)
+            graph.replay()
+            for weight, gradient in gradients.items():
+                weight.grad = gradient
+            return losses
+
+        return play
