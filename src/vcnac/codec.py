@@ -81,10 +81,7 @@ class Codec:
         The rate is `bitrate` in kbit/s, or `codebooks`; by default 26 codebooks, 7.85 kbit/s. Without a
         `layout`, 1, 2 and 6 channels are mono, stereo and 5.1. More `effort` is slower and a little better.
         """
-        if bitrate is not None and codebooks is not None:
-            raise ValueError("give either bitrate or codebooks, not both")
-        if codebooks is None:
-            codebooks = rates.DEFAULT_CODEBOOKS if bitrate is None else rates.codebooks_for(bitrate)
+        codebooks = rates.chosen_codebooks(bitrate, codebooks)
         rates.check_codebooks(codebooks, self.model.max_codebooks)
         rates.check_effort(effort)
         sample_rate, named = rates.check_sample_rate(sample_rate), layout_named(layout) if layout else None

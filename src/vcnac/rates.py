@@ -47,6 +47,15 @@ def codebooks_for(bitrate: float) -> int:
     return 1 + round(stages)
 
 
+def chosen_codebooks(bitrate: float | None, codebooks: int | None) -> int:
+    """From whichever of the two is given, or else the default."""
+    if bitrate is not None and codebooks is not None:
+        raise ValueError("give either a bitrate or a number of codebooks, not both")
+    if bitrate is not None:
+        return codebooks_for(bitrate)
+    return DEFAULT_CODEBOOKS if codebooks is None else codebooks
+
+
 def check_codebooks(codebooks: int, most: int = MAX_CODEBOOKS) -> None:
     if not isinstance(codebooks, Integral) or not 1 <= codebooks <= most:
         raise ValueError(

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vcnac.cli.options import Device, Force, Model, Quiet
-from vcnac.rates import DEFAULT_CODEBOOKS, DEFAULT_EFFORT, bitrate_of, check_effort, codebooks_for
+from vcnac.cli.options import Bitrate, Codebooks, Device, Effort, Force, Model, Quiet
+from vcnac.rates import DEFAULT_EFFORT, check_codebooks, check_effort, chosen_codebooks
 
 
 def encode(
@@ -15,12 +15,9 @@ def encode(
         str | None,
         Option("--output", "-o", metavar="OUT", help="A file, a folder, or -.  [default: beside IN]"),
     ] = None,
-    bitrate: Annotated[float, Option(metavar="KBPS", help="kbit/s, over all channels.")] = bitrate_of(
-        DEFAULT_CODEBOOKS
-    ),
-    effort: Annotated[
-        int, Option(metavar="N", help="1 to 32: more is slower and a little better.")
-    ] = DEFAULT_EFFORT,
+    bitrate: Bitrate = None,
+    codebooks: Codebooks = None,
+    effort: Effort = DEFAULT_EFFORT,
     track: Annotated[int, Option(metavar="N", help="Which audio track, counting from 1.")] = 1,
     layout: Annotated[
         str | None, Option(metavar="NAME", help="What the channels are, whatever IN says.")
@@ -54,7 +51,8 @@ def encode(
     from vcnac.folders import check_outputs
     from vcnac.layouts import layout_named
 
-    codebooks = codebooks_for(bitrate)
+    codebooks = chosen_codebooks(bitrate, codebooks)
+    check_codebooks(codebooks)
     check_effort(effort)
     options = ReadOptions(
         track=track,

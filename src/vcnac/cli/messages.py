@@ -4,7 +4,7 @@ import sys
 
 
 def say(message: str) -> None:
-    print(" ".join(message.splitlines()), file=sys.stderr)
+    sys.stderr.write(" ".join(message.splitlines()) + "\n")  # in one piece, since processes share stderr
 
 
 def print_error(error: Exception, subject: object = None, hint: str = "") -> None:

@@ -9,5 +9,8 @@ Model = Annotated[Path | None, Option(help="A trained model.  [default: the ship
 Device = Annotated[
     str | None, Option(metavar="NAME", help="cpu, cuda, ...  [default: a GPU if there is one]")
 ]
+Bitrate = Annotated[float | None, Option(metavar="KBPS", help="kbit/s, over all channels.  [default: 7.85]")]
+Codebooks = Annotated[int | None, Option(metavar="N", help="Instead of --bitrate: tokens a frame.")]
+Effort = Annotated[int, Option(metavar="N", help="1 to 32: more is slower and a little better.")]
 Force = Annotated[bool, Option("--force", "-f", help="Replace existing outputs.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors and warnings.")]

@@ -7,22 +7,16 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from vcnac.cli.messages import say
-from vcnac.cli.options import Device, Model, Quiet
-from vcnac.rates import DEFAULT_CODEBOOKS, DEFAULT_EFFORT, codebooks_for
+from vcnac.cli.options import Bitrate, Codebooks, Device, Effort, Model, Quiet
+from vcnac.rates import DEFAULT_EFFORT, chosen_codebooks
 
 
 def tokenize(
     corpus: Annotated[Path, Argument(metavar="DIR", help="A folder of audio, at any depth.")],
     store: Annotated[Path, Option("--output", "-o", metavar="STORE", help="The folder of Parquet shards.")],
-    bitrate: Annotated[
-        float | None, Option(metavar="KBPS", help="kbit/s, over all channels.  [default: 7.85]")
-    ] = None,
-    codebooks: Annotated[
-        int | None, Option(metavar="N", help="Instead of --bitrate: tokens a frame.")
-    ] = None,
-    effort: Annotated[
-        int, Option(metavar="N", help="1 to 32: more is slower and a little better.")
-    ] = DEFAULT_EFFORT,
+    bitrate: Bitrate = None,
+    codebooks: Codebooks = None,
+    effort: Effort = DEFAULT_EFFORT,
     prune: Annotated[bool, Option("--prune", help="Drop the clips whose file is no longer in DIR.")] = False,
     model: Model = None,
     device: Device = None,
@@ -34,23 +28,20 @@ def tokenize(
     vcnac tokenize audio/ -o store/
     torchrun --nproc-per-node 8 -m vcnac tokenize audio/ -o store/
     """
-    if bitrate is not None and codebooks is not None:
-        raise ValueError("give either --bitrate or --codebooks, not both")
-    if codebooks is None:
-        codebooks = DEFAULT_CODEBOOKS if bitrate is None else codebooks_for(bitrate)
+    codebooks = chosen_codebooks(bitrate, codebooks)
 
     from tqdm import tqdm
 
-    import vcnac
-    from vcnac.evaluate.extras import needs_extra
+    from vcnac.cli.startup import load_codec
+    from vcnac.extras import needs_extra
 
     with needs_extra("tokens"):
         from vcnac.tokens.reading import Failure
         from vcnac.tokens.tokeniser import FAILURES, tokenize_folder
-    from vcnac.train.team import joined_team
+    from vcnac.team import joined_team
 
     with joined_team(device) as team:
-        codec, started = vcnac.load(model, device=team.device), time.perf_counter()
+        codec, started = load_codec(model, str(team.device)), time.perf_counter()
         quiet = quiet or not team.leads
         with tqdm(unit="file", leave=False, disable=quiet or None) as bar:
 

@@ -17,8 +17,8 @@ from vcnac.audio.headroom import fit_full_scale
 from vcnac.audio.stems import stem_paths
 from vcnac.blocks import excerpt, regroup
 from vcnac.files.job import Progress, Report, as_path, file_steps, is_stored, open_output
-from vcnac.files.overlap import one_behind
 from vcnac.layouts import MONO, SURROUND, Layout, mix_matrix
+from vcnac.overlap import one_behind
 from vcnac.rates import FRAME_RATE, bitrate_of, check_sample_rate
 from vcnac.recovery import recover
 

@@ -12,7 +12,7 @@ from vcnac import container
 from vcnac.audio import AudioReader, ReadOptions
 from vcnac.audio.stems import StemReader
 from vcnac.files.job import PIPE_STEP_SECONDS, Progress, Report, as_path, file_steps, is_stored, open_output
-from vcnac.files.overlap import one_ahead
+from vcnac.overlap import one_ahead
 from vcnac.rates import DEFAULT_CODEBOOKS, DEFAULT_EFFORT
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """Reads a corpus ahead of the codec, in batches of bounded size."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,7 @@ import torch
 from vcnac import rates
 from vcnac.audio import AudioReader
 from vcnac.layouts import Layout
+from vcnac.overlap import one_ahead
 from vcnac.samples import check_peak, peak_of
 from vcnac.tokens.shards import Source
 
@@ -55,15 +56,6 @@ class Reading:
 
 def read_batches(corpus: Path, sources: Iterable[Source]) -> Iterator[Reading]:
     return one_ahead(_batches(_read_in_parallel(corpus, sources)))
-
-
-def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
-    """Makes each item on another thread, while the caller works on the one before."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(lambda: next(items, None))
-        while (item := coming.result()) is not None:
-            coming = pool.submit(lambda: next(items, None))
-            yield item
 
 
 def _batches(results: Iterator[Clip | Source | Failure]) -> Iterator[Reading]:

@@ -21,9 +21,10 @@ from vcnac.codec import Codec
 from vcnac.codes import Codes
 from vcnac.files.job import FILE_STEP_SECONDS
 from vcnac.layouts import Layout
+from vcnac.overlap import one_ahead
 from vcnac.tokens import processes
 from vcnac.tokens.planning import Plan, find_sources, prepare_store
-from vcnac.tokens.reading import Clip, Failure, one_ahead, read_batches
+from vcnac.tokens.reading import Clip, Failure, read_batches
 from vcnac.tokens.shards import Origin, Source
 from vcnac.tokens.writer import ShardWriter
 

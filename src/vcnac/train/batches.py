@@ -13,10 +13,10 @@ from vcnac.layouts import MONO, STEREO, SURROUND, Layout, layout_of, mix_matrix
 from vcnac.model.base import Model
 from vcnac.model.transforms import MDCT
 from vcnac.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES
+from vcnac.team import Team
 from vcnac.train.config import TrainConfig
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer
-from vcnac.train.team import Team
 
 LAYOUTS = (MONO, STEREO, SURROUND)
 MAX_MIXERS = 16

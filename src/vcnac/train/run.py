@@ -7,11 +7,11 @@ from pathlib import Path
 
 import torch
 
+from vcnac.team import joined_team
 from vcnac.train.corpus import Corpus
 from vcnac.train.monitor import Monitor
 from vcnac.train.plan import starting_point
 from vcnac.train.sources import find_sources
-from vcnac.train.team import joined_team
 from vcnac.train.trainer import Trainer
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from vcnac.model import weights
+from vcnac.team import Team
 from vcnac.train.batches import Batch, batches_from
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.corpus import Corpus
@@ -17,7 +18,6 @@ from vcnac.train.monitor import Monitor
 from vcnac.train.objective import Objective
 from vcnac.train.optimiser import Optimiser
 from vcnac.train.replay import Replay
-from vcnac.train.team import Team
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""The processes that train together under `torchrun`. Without it, a team of one."""
+"""The processes that work together under `torchrun`. Without it, a team of one."""
 
 import os
 import warnings
