@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vcnac.cli import decode, encode, evaluate, info, listen, mix, tokenize, train
+from vcnac.cli import decode, encode, evaluate, export, info, listen, mix, tokenize, train
 from vcnac.cli.messages import print_error
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app.command()(encode.encode)
 app.command()(decode.decode)
 app.command()(info.info)
 app.command()(tokenize.tokenize)
+app.command()(export.export)
 app.command()(train.train)
 app.command()(mix.mix)
 app.command("eval")(evaluate.evaluate)

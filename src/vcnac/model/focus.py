@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 FOCUS_BINS, STRIDE = 192, 160
-PREFERENCE = (1.0, 0.4, 0.2, 0.2)
-"""What each place's power counts for. The lowest holds the pitch, so a higher one must be much louder."""
+PREFERENCE = (1.0, 0.8, 0.3, 0.3)
+"""What each place's power counts for. The lowest holds the pitch, so a higher one must be louder."""
 PLACES = len(PREFERENCE)
 CODED_BINS = FOCUS_BINS + (PLACES - 1) * STRIDE
 """Detail tokens reach 16.8 kHz. Above that only the envelope is sent."""

@@ -27,7 +27,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`. For large inputs on a CPU it asks for oneDNN, which is twice as fast as MKL on AMD."""
     rows = x.numel() // x.shape[-1]
     if (
-        rows < 64
+        torch.compiler.is_exporting()
+        or rows < 64
         or not x.is_cpu
         or torch.is_grad_enabled()
         or torch.is_autocast_enabled("cpu")

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from vcnac.model.bands import POWER_FLOOR, Bands
+from vcnac.model.layers import root
 
 MID_SIDE = math.pi / 4
 
@@ -50,4 +51,4 @@ def measure_panning(mid_side: Tensor, power: Tensor, bands: Bands) -> tuple[Tens
     # A quarter turn only swaps the streams. Allowing that keeps the angle's jump away from common
     # positions: centre and out of phase are 0, hard left and right are -45 and +45 degrees.
     angle = axis - math.pi / 2 * axis.sign() * (axis.abs() > 3 * math.pi / 8)
-    return angle, torch.hypot(cross, difference) / total * is_left_right(total), total
+    return angle, root(cross.square() + difference.square()) / total * is_left_right(total), total

@@ -1,0 +1,113 @@
+"""The encoder and the decoder as ONNX graphs, traced from the model's own code. See docs/onnx.md."""
+
+import contextlib
+import logging
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx_ir as ir
+import onnxscript  # noqa: F401  The exporter needs it, and would only say so after the tracing.
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vcnac.atomic import atomic_write
+from vcnac.codec import Codec
+from vcnac.layouts import Layout
+from vcnac.model.past import Past
+from vcnac.rates import FRAME_SAMPLES, check_codebooks
+
+EXAMPLE_FRAMES = 17
+"""Unlike any size in the model, so that the tracer does not take the two for one."""
+
+
+class Graph(nn.Module, ABC):
+    """One direction of a codec, for one layout and bitrate, on whole clips at 48 kHz."""
+
+    takes: str
+    gives: str
+
+    def __init__(self, codec: Codec, layout: Layout, codebooks: int) -> None:
+        super().__init__()
+        check_codebooks(codebooks, codec.model.max_codebooks)
+        self.model, self.channels, self.codebooks = codec.model, layout.channels, codebooks
+        self.description = {"model": codec.model_id, "layout": layout.name, "codebooks": str(codebooks)}
+
+    @abstractmethod
+    def example(self) -> Tensor:
+        """An input to trace with."""
+
+    def save(self, path: Path) -> None:
+        with torch.no_grad(), _quietly():
+            program = torch.onnx.export(
+                self.eval(),
+                (self.example(),),
+                input_names=[self.takes],
+                output_names=[self.gives],
+                dynamic_shapes=({1: torch.export.Dim.DYNAMIC},),
+                optimize=False,  # a runtime does that as it loads the graph, and far faster
+                verbose=False,
+            )
+        assert program is not None
+        program.model.metadata_props.update(self.description)
+        for node in list(program.model.graph):
+            node.metadata_props.clear()  # stack traces, with this machine's paths
+            if node.op_type == "DFT":
+                _in_double_precision(node)
+        with atomic_write(path) as file:
+            file.write(program.model_proto.SerializeToString())
+
+
+class Encoder(Graph):
+    takes, gives = "audio", "tokens"
+
+    def example(self) -> Tensor:
+        return torch.zeros(self.channels, EXAMPLE_FRAMES * FRAME_SAMPLES - 1)
+
+    def forward(self, audio: Tensor) -> Tensor:
+        """[channels, samples] to [codebooks, frames]."""
+        margin, frames = self.model.margin, (audio.shape[1] + FRAME_SAMPLES - 1) // FRAME_SAMPLES
+        padded = F.pad(audio, (margin, frames * FRAME_SAMPLES - audio.shape[1] + margin))
+        return self.model.encode(padded[None], self.codebooks, Past())[0].T
+
+
+class Decoder(Graph):
+    takes, gives = "tokens", "audio"
+
+    def example(self) -> Tensor:
+        return torch.zeros(self.codebooks, EXAMPLE_FRAMES, dtype=torch.long)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """[codebooks, frames] to [channels, whole frames]."""
+        latency = self.model.latency
+        then_silence = F.pad(tokens, (0, -(-latency // FRAME_SAMPLES)))
+        audio = self.model.decode(then_silence.T[None], self.channels, Past())[0]
+        return audio[:, latency : latency + tokens.shape[1] * FRAME_SAMPLES]
+
+
+def _in_double_precision(dft: ir.Node) -> None:
+    """In single precision, ONNX Runtime's DFT of 960 points is wrong by up to 0.07%."""
+    given, (result,) = dft.inputs[0], dft.outputs
+    readers = list(result.uses())
+    widen = ir.node("Cast", [given], {"to": ir.DataType.DOUBLE})
+    narrow = ir.node("Cast", [result], {"to": ir.DataType.FLOAT})
+    dft.prepend(widen)
+    dft.append(narrow)
+    dft.replace_input_with(0, widen.outputs[0])
+    result.dtype = ir.DataType.DOUBLE
+    for reader, index in readers:
+        reader.replace_input_with(index, narrow.outputs[0])
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of operators and packages that these graphs do not use."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

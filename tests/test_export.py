@@ -1,0 +1,77 @@
+"""The ONNX graphs against PyTorch, at lengths that the export never saw."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from sounds import EXAMPLES, RATE, music, si_sdr
+
+import vcnac
+from vcnac.cli import main
+
+CODEBOOKS = 9  # each further stage makes the export slower
+
+
+def run(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(["export", *map(str, arguments)])
+    return stop.value.code
+
+
+@pytest.fixture(scope="module")
+def graphs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("onnx")
+    assert run("-o", folder, "--layout", "stereo", "--codebooks", CODEBOOKS) == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def sessions(graphs):
+    return [onnxruntime.InferenceSession(graphs / f"{kind}-stereo.onnx") for kind in ("encoder", "decoder")]
+
+
+@pytest.mark.parametrize("samples", [1, 1920, 1921, 50_000])
+def test_both_graphs_match_pytorch_at_full_scale(codec, sessions, samples):
+    audio = music()[:, :samples]
+    audio = audio / np.abs(audio).max()
+    codes = codec.encode(audio, RATE, codebooks=CODEBOOKS)
+    (tokens,) = sessions[0].run(None, {"audio": audio})
+    (decoded,) = sessions[1].run(None, {"tokens": codes.tokens.numpy()})
+    assert tokens.shape == codes.tokens.shape
+    assert (tokens == codes.tokens.numpy()).mean() > 0.95
+    assert np.abs(decoded - codec.decode(vcnac.Codes(codes.tokens, "stereo")).numpy()).max() < 1e-3
+
+
+def test_silence_stays_silent_and_the_sound_after_it_is_coded(codec, sessions):
+    audio = np.concatenate([np.zeros((2, RATE // 2), np.float32), music(1.5)], 1)
+    (decoded,) = sessions[1].run(None, {"tokens": sessions[0].run(None, {"audio": audio})[0]})
+    expected = codec.decode(codec.encode(audio, RATE, codebooks=CODEBOOKS))
+    assert not decoded[:, : RATE // 4].any()
+    assert si_sdr(audio, decoded) == pytest.approx(si_sdr(audio, expected), abs=0.3)
+
+
+def test_the_example_decodes_without_pytorch(codec, graphs, tmp_path):
+    codes = codec.encode(music(1), RATE, codebooks=CODEBOOKS)
+    np.save(tmp_path / "tokens.npy", codes.tokens)
+    program = "import sys; sys.modules['torch'] = None\n" + (EXAMPLES / "onnx_decode.py").read_text()
+    files = graphs / "decoder-stereo.onnx", tmp_path / "tokens.npy", tmp_path / "audio.npy"
+    subprocess.run([sys.executable, "-c", program, *files], check=True)
+    assert np.abs(np.load(files[2]) - codec.decode(codes).numpy()).max() < 1e-3
+
+
+def test_a_graph_names_its_model_and_no_path(codec, graphs, sessions):
+    described = sessions[1].get_modelmeta().custom_metadata_map
+    assert described == {"model": codec.model_id, "layout": "stereo", "codebooks": str(CODEBOOKS)}
+    assert str(Path(vcnac.__file__).parent).encode() not in (graphs / "decoder-stereo.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [("--layout stereo", "--force"), ("--layout quad", "mono, stereo or 5.1"), ("--codebooks 81", "1 to 80")],
+)
+def test_mistakes_are_named_before_any_work(graphs, capsys, arguments, message):
+    assert run("-o", graphs, *arguments.split()) == 1
+    assert message in capsys.readouterr().err
