@@ -12,9 +12,10 @@ import pytest
 import soundfile
 
 import vcnac
-from vcnac import container, cores
+from vcnac import container
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_audio
 from vcnac.cli import batch, main
+from vcnac.engine import cores
 from vcnac.files import job
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, mix_matrix
 

@@ -7,11 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vcnac.container import DamagedFileError, Header, Reader, Writer, describe
+from vcnac.container import DamagedFileError, Header, Reader, Writer, describe, recover
+from vcnac.container.records import HEADER_BYTES, pack, unpack
 from vcnac.layouts import LAYOUTS, STEREO
 from vcnac.rates import FRAME_RATE, MAX_CODEBOOKS, bitrate_of, frame_count, token_bits
-from vcnac.records import HEADER_BYTES, pack, unpack
-from vcnac.recovery import recover
 
 MODEL = "00112233445566778899aabbccddeeff"
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from vcnac import rates
-from vcnac.clips import decode_clips, encode_clips
 from vcnac.codes import Codes
 from vcnac.devices import usable_device
+from vcnac.engine.clips import decode_clips, encode_clips
 from vcnac.layouts import Layout, layout_named
 from vcnac.model.base import Model
 from vcnac.model.weights import SHIPPED, load_model

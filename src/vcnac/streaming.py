@@ -5,13 +5,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from vcnac import chunks, rates
-from vcnac.batches import Batch, Clip, DecodingBatch, EncodingBatch, route_in, route_out
+from vcnac import rates
 from vcnac.codes import checked_tokens
+from vcnac.engine import chunks
+from vcnac.engine.batches import Batch, Clip, DecodingBatch, EncodingBatch, route_in, route_out
+from vcnac.engine.resampling import Stretch
 from vcnac.layouts import Layout
 from vcnac.model.base import Model
 from vcnac.model.past import Past
-from vcnac.resampling import Stretch
 from vcnac.samples import as_samples, check_channels, check_peak, peak_of
 
 DEFAULT_GATHER = 5

@@ -20,7 +20,6 @@ from vcnac.files.job import Progress, Report, as_path, file_steps, is_stored, op
 from vcnac.layouts import MONO, SURROUND, Layout, mix_matrix
 from vcnac.overlap import one_behind
 from vcnac.rates import FRAME_RATE, bitrate_of, check_sample_rate
-from vcnac.recovery import recover
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec
@@ -61,7 +60,7 @@ def decode_file(
     with ExitStack() as resources:
         file = resources.enter_context(source.open("rb")) if isinstance(source, Path) else source
         if options.recover:
-            data, warnings = recover(file.read())
+            data, warnings = container.recover(file.read())
             file = io.BytesIO(data)
         reader = container.Reader(file)
         header = reader.header

@@ -20,7 +20,8 @@ class Vcnac(System):
         self.codebook_sizes = tuple(2**bits for bits in rates.token_bits(self._codebooks))
         # The same weights score differently once someone edits the codec.
         package = Path(vcnac.__file__).parent
-        modules = sorted([*package.glob("*.py"), *package.glob("model/*.py"), *package.glob("files/*.py")])
+        folders = (".", "container", "engine", "files", "model")
+        modules = sorted(path for folder in folders for path in (package / folder).glob("*.py"))
         self._code_digest = hashlib.sha256(b"".join(map(Path.read_bytes, modules))).hexdigest()
 
     def identity(self, source: Source) -> str:

@@ -10,13 +10,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from vcnac import chunks, rates
-from vcnac.batches import Clip, DecodingBatch, EncodingBatch, route_in, route_out
+from vcnac import rates
 from vcnac.codes import Codes
-from vcnac.cores import HostWorkers, finish
+from vcnac.engine import chunks
+from vcnac.engine.batches import Clip, DecodingBatch, EncodingBatch, route_in, route_out
+from vcnac.engine.cores import HostWorkers, finish
+from vcnac.engine.resampling import Stretch
 from vcnac.layouts import Layout, layout_named, layout_of
 from vcnac.model.base import Model
-from vcnac.resampling import Stretch
 from vcnac.samples import as_samples, check_channels, check_peak, peak_of
 
 MAX_PADDING = 1 / 8

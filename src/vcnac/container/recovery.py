@@ -6,10 +6,10 @@ from itertools import groupby, product
 
 import numpy as np
 
-from vcnac import records
-from vcnac.container import Writer
+from vcnac.container import records
+from vcnac.container.records import HEADER_BYTES, Block, End, Header
+from vcnac.container.writer import Writer
 from vcnac.rates import FRAME_RATE, frame_count, sample_count
-from vcnac.records import HEADER_BYTES, Block, End, Header
 
 # Without a limit, a few bytes claiming a far-off position would decode to years of silence.
 MAX_MISSING_SECONDS = 3600

@@ -10,9 +10,9 @@ from itertools import chain, islice
 import torch
 from torch import Tensor
 
-from vcnac.batches import Batch
-from vcnac.cores import HostWorkers, do, finish, model_workers, worker_count
 from vcnac.devices import exact_turn_on_gpu
+from vcnac.engine.batches import Batch
+from vcnac.engine.cores import HostWorkers, do, finish, model_workers, worker_count
 from vcnac.model.base import Model
 from vcnac.model.past import Past
 

@@ -1,0 +1,8 @@
+"""The machinery under `Codec` and its streams, from the top down:
+
+clips       packs whole clips into batches
+chunks      cuts batches into calls of the model, and runs those on the cores or the GPU
+batches     makes the model's input for any frames, and puts its results in place
+resampling  changes the rate and layout of any stretch of audio
+cores       holds the threads
+"""
