@@ -1,7 +1,17 @@
 import numpy as np
 import pytest
 
-from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, Layout, layout_named, layout_of, mix_matrix
+from vcnac.layouts import (
+    LAYOUTS,
+    MONO,
+    STEREO,
+    SURROUND,
+    Layout,
+    layout_named,
+    layout_of,
+    mix_matrix,
+    pick_matrix,
+)
 
 H = 0.5**0.5
 
@@ -12,6 +22,8 @@ H = 0.5**0.5
         ("5.1", "stereo", [[1, 0, H, 0, H, 0], [0, 1, H, 0, 0, H]]),
         ("5.1(side)", "stereo", [[1, 0, H, 0, H, 0], [0, 1, H, 0, 0, H]]),
         ("5.1", "mono", [[H, H, 1, 0, 0.5, 0.5]]),
+        ("5.1", "quad", [[1, 0, H, 0, 0, 0], [0, 1, H, 0, 0, 0], [0, 0, 0, 0, 1, 0], [0, 0, 0, 0, 0, 1]]),
+        ("5.1", "3.0", [[1, 0, 0, 0, H, 0], [0, 1, 0, 0, 0, H], [0, 0, 1, 0, 0, 0]]),
         ("quad", "stereo", [[1, 0, H, 0], [0, 1, 0, H]]),
         ("stereo", "mono", [[H, H]]),
         ("mono", "stereo", [[H], [H]]),
@@ -31,9 +43,8 @@ def test_gains_follow_bs775(source, target, gains):
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_each_layout_rides_in_its_coded_layout_unchanged(layout):
     assert layout.coded in (MONO, STEREO, SURROUND)
-    there, back = mix_matrix(layout, layout.coded), mix_matrix(layout.coded, layout)
+    there, back = mix_matrix(layout, layout.coded), pick_matrix(layout.coded, layout)
     np.testing.assert_array_equal(back @ there, np.eye(layout.channels))
-    np.testing.assert_array_equal(back, there.T)
 
 
 def test_film_order_is_l_c_r_ls_rs_lfe():

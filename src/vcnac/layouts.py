@@ -100,15 +100,15 @@ def stem_channel(name: str) -> int | None:
 
 
 def mix_matrix(source: Layout, target: Layout) -> np.ndarray:
-    """Gains [target.channels, source.channels] that play `source` on `target`'s speakers.
-
-    From 5.1 to a layout that rides in it, this picks that layout's channels and drops the spare ones.
-    """
-    if source == target.coded != target:
-        return np.ascontiguousarray(mix_matrix(target, source).T)
+    """Gains [target.channels, source.channels] that play `source` on `target`'s speakers."""
     if unknown := [speaker for speaker in source.speakers if speaker not in _STAND_INS]:
         raise ValueError(f"there is no rule to downmix the speakers {', '.join(unknown)} of {source.name}")
     return np.stack([_gains(speaker, target) for speaker in source.speakers], axis=1)
+
+
+def pick_matrix(carrier: Layout, rider: Layout) -> np.ndarray:
+    """Gains that take back a layout that was placed in `carrier`, and drop the spare channels."""
+    return np.ascontiguousarray(mix_matrix(rider, carrier).T)
 
 
 def _gains(speaker: str, target: Layout) -> np.ndarray:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from vcnac.engine.cores import Task
 from vcnac.engine.resampling import Stretch, convert, first_needed, reach, settled
-from vcnac.layouts import Layout, mix_matrix
+from vcnac.layouts import Layout, mix_matrix, pick_matrix
 from vcnac.model.base import Model
 from vcnac.model.past import Past
 from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE
@@ -50,7 +50,7 @@ def route_out(source: Layout, output: Layout, model_renders: bool) -> Route:
     if output != source and output.channels != output.coded.channels:
         raise ValueError(f"{source.name} decodes to mono, stereo, 5.1 or itself, not to {output.name}")
     made = output if model_renders else source
-    return _route(made.coded, mix_matrix(made, output) @ mix_matrix(made.coded, made))
+    return _route(made.coded, mix_matrix(made, output) @ pick_matrix(made.coded, made))
 
 
 def _route(coded: Layout, gains: np.ndarray) -> Route:

@@ -6,7 +6,7 @@ import av
 import numpy as np
 
 from vcnac.evaluate.systems.system import Coded, Source, System
-from vcnac.layouts import mix_matrix
+from vcnac.layouts import mix_matrix, pick_matrix
 from vcnac.rates import SAMPLE_RATE
 
 _INPUT_RATES = (8_000, 12_000, 16_000, 24_000)
@@ -41,8 +41,9 @@ class Opus(System):
         frames = [frame for packet in packets for frame in decoder.decode(av.Packet(bytes(packet)))]
 
         decoded = np.concatenate([frame.to_ndarray().reshape(-1, carrier.channels) for frame in frames]).T
+        decoded = pick_matrix(carrier, clip.layout) @ decoded
         bits = 8 * sum(packet.size for packet in packets)
-        return Coded(clip.with_audio(mix_matrix(carrier, clip.layout) @ decoded, frames[0].sample_rate), bits)
+        return Coded(clip.with_audio(decoded, frames[0].sample_rate), bits)
 
 
 def _libopus(mode: Literal["r", "w"], like: av.AudioFrame) -> av.AudioCodecContext:
