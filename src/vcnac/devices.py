@@ -9,9 +9,13 @@ import torch
 _GPU_TURN = threading.Lock()
 
 
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def usable_device(name: str | torch.device | None) -> torch.device:
     """The named device, or without a name a CUDA GPU if there is one."""
-    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    name = name or default_device()
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts

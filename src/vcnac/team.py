@@ -12,10 +12,10 @@ import torch.distributed as distributed
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from vcnac.devices import usable_device
+from vcnac.devices import default_device, usable_device
 
 PATIENCE = timedelta(hours=12)
-"""The others wait while the leader decodes the corpus."""
+"""The others may have to wait while one process works through a corpus."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Team:
 
     @property
     def leads(self) -> bool:
-        """Only the leader writes to the run's folder."""
+        """The leader speaks for the team, and writes the files that there is only one of."""
         return self.rank == 0
 
     @property
@@ -61,12 +61,14 @@ class Team:
 
 @contextmanager
 def joined_team(device_name: str | None) -> Iterator[Team]:
-    device = usable_device(device_name)
     if not distributed.is_available() or not distributed.is_torchelastic_launched():
-        yield Team(device)
+        yield Team(usable_device(device_name))
         return
+    # Chosen before any GPU is touched, or every process would also hold memory on the first one.
+    if (device_name or default_device()).partition(":")[0] == "cuda":
+        device_name = f"cuda:{os.environ['LOCAL_RANK']}"
+    device = usable_device(device_name)
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
     try:

@@ -1,0 +1,17 @@
+import pytest
+import torch
+
+from vcnac import team
+
+
+@pytest.mark.parametrize(("asked", "used"), [(None, "cuda:3"), ("cuda", "cuda:3"), ("cpu", "cpu")])
+def test_a_process_under_torchrun_touches_only_its_own_gpu(asked, used, monkeypatch):
+    def refuse(name):
+        raise ValueError(name)
+
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "test")
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(team, "usable_device", refuse)
+    with pytest.raises(ValueError, match=f"^{used}$"), team.joined_team(asked):
+        pass
