@@ -17,7 +17,7 @@ def mel_distance(reference: Tensor, decoded: Tensor) -> Tensor:
     """The mean difference in log10 magnitude, summed over the scales, for audio [clips, samples]."""
     total = reference.new_zeros(())
     for window, bands in SCALES:
-        filters = mel_filters(window, bands).to(reference.device)
+        filters = mel_filters(window, bands, reference.device)
         x, y = (log_magnitude(filters @ stft(audio, window).abs()) for audio in (reference, decoded))
         total = total + (x - y).abs().mean()
     return total
@@ -35,8 +35,11 @@ def log_magnitude(magnitude: Tensor) -> Tensor:
 
 
 @cache
-def mel_filters(window: int, bands: int) -> Tensor:
-    """Slaney's triangles of unit area, [bands, bins]: evenly spaced to 1 kHz (15 mel), then by ratio."""
+def mel_filters(window: int, bands: int, device: torch.device | str = "cpu") -> Tensor:
+    """Slaney's triangles of unit area, [bands, bins]: evenly spaced to 1 kHz (15 mel), then by ratio.
+
+    They are kept on the device, since a training step recorded as a CUDA graph cannot copy them there.
+    """
     log_step = np.log(6.4) / 27
     mels = np.linspace(0, 15 + np.log(SAMPLE_RATE / 2000) / log_step, bands + 2)
     edges = 1000 * np.where(mels < 15, mels / 15, np.exp(log_step * (mels - 15)))
@@ -44,4 +47,4 @@ def mel_filters(window: int, bands: int) -> Tensor:
     triangles = [
         np.interp(hertz, edges[i : i + 3], [0, 2 / (edges[i + 2] - edges[i]), 0]) for i in range(bands)
     ]
-    return torch.tensor(np.array(triangles), dtype=torch.float32)
+    return torch.tensor(np.array(triangles), dtype=torch.float32, device=device)
