@@ -86,6 +86,19 @@ def test_short_clips_share_calls_and_are_hardly_padded(codec, monkeypatch):
     assert sum(sizes) < 1.25 * (sum(lengths) + len(lengths))
 
 
+def test_a_models_margins_count_towards_a_batchs_size(codec, monkeypatch):
+    sizes = []
+
+    def encode(audio, codebooks, past, effort):
+        sizes.append(audio.numel() // 1920)
+        return torch.zeros(len(audio), 1, codebooks, dtype=torch.long)
+
+    monkeypatch.setattr(codec.model, "margin", 11 * 1920)  # as in the waveform presets
+    monkeypatch.setattr(codec.model, "encode", encode)
+    codec.encode([speech(0.04)] * 100, RATE)
+    assert max(sizes) <= chunks.CPU_CHUNK
+
+
 def test_what_finished_chunks_held_is_let_go(codec, schedule, monkeypatch):
     alive, counts = weakref.WeakSet(), []
 

@@ -44,7 +44,7 @@ def encode_clips(
         clips.append(Clip(Stretch(samples, rate), tokens, route_in(layouts[-1])))
     _check_peaks(clips)
     size = chunks.chunk_size(model, effort)
-    packs = _packed(((clip, clip.tokens.shape[1]) for clip in clips), size)
+    packs = _packed(((clip, clip.tokens.shape[1]) for clip in clips), size, model)
     chunks.run((EncodingBatch(model, *pack, effort=effort) for pack in packs), size, model.device)
     return [
         Codes(torch.from_numpy(clip.tokens), layout, rate, clip.audio.stop)
@@ -65,13 +65,14 @@ def decode_clips(model: Model, coded: Sequence[Codes], layout: Layout | None) ->
         clips.append(Clip(audio, codes.tokens.numpy(force=True), route))
         frames.append(codes.tokens.shape[1] + DecodingBatch.closing_frames(model, codes.sample_rate))
     size = chunks.chunk_size(model)
-    packs = _packed(zip(clips, frames, strict=True), size)
+    packs = _packed(zip(clips, frames, strict=True), size, model)
     chunks.run((DecodingBatch(model, *pack) for pack in packs), size, model.device)
     return [torch.from_numpy(clip.audio.samples) for clip in clips]
 
 
-def _packed(clips: Iterable[tuple[Clip, int]], size: int) -> Iterator[tuple[list[Clip], range]]:
+def _packed(clips: Iterable[tuple[Clip, int]], size: int, model: Model) -> Iterator[tuple[list[Clip], range]]:
     """Clips, each with the frames that it takes, as batches that fit one chunk. A longer clip goes alone."""
+    margins = 2 * model.margin // rates.FRAME_SAMPLES  # They take memory too, and can dwarf a short clip.
     kinds = defaultdict(list)
     for clip, frames in sorted(clips, key=lambda item: -item[1]):
         kinds[clip.route.channels, len(clip.tokens)].append((clip, frames))
@@ -79,7 +80,7 @@ def _packed(clips: Iterable[tuple[Clip, int]], size: int) -> Iterator[tuple[list
         pack, padding, room = [first], 0, size / channels
         for clip, frames in others:
             padding += longest - frames
-            if (len(pack) + 1) * longest > room or padding > MAX_PADDING * room:
+            if (len(pack) + 1) * (longest + margins) > room or padding > MAX_PADDING * room:
                 yield pack, range(longest)
                 pack, longest, padding = [], frames, 0
             pack.append(clip)
