@@ -19,7 +19,7 @@ from vcnac.atomic import atomic_write
 from vcnac.audio import AudioReader
 from vcnac.codec import Codec
 from vcnac.codes import Codes
-from vcnac.files.job import FILE_STEP_SECONDS
+from vcnac.files.job import file_steps
 from vcnac.layouts import Layout
 from vcnac.overlap import one_ahead
 from vcnac.tokens import processes
@@ -126,9 +126,10 @@ def _encode_clips(codec: Codec, clips: list[Clip], codebooks: int, effort: int) 
 
 
 def _encode_long(codec: Codec, path: Path, codebooks: int, effort: int) -> Codes:
+    step, gather = file_steps(codec)
     # The reading thread must have stopped before the file closes.
-    with AudioReader(path) as reader, closing(one_ahead(reader.blocks(FILE_STEP_SECONDS))) as blocks:
-        encoder = codec.encoder(reader.sample_rate, reader.layout, codebooks, effort)
+    with AudioReader(path) as reader, closing(one_ahead(reader.blocks(step))) as blocks:
+        encoder = codec.encoder(reader.sample_rate, reader.layout, codebooks, effort, gather=gather)
         # One buffer: many small arrays would pin the freed memory around them, over 100 MB an hour.
         frames, samples = bytearray(), 0
         for block in blocks:
