@@ -14,7 +14,7 @@ import soundfile
 import vcnac
 from vcnac import container
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_audio
-from vcnac.cli import batch, main
+from vcnac.cli import main, runner
 from vcnac.engine import cores
 from vcnac.files import job
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, mix_matrix
@@ -297,15 +297,15 @@ def test_a_signal_stops_the_files_under_way_and_starts_no_more(monkeypatch, tmp_
         if source == jobs[0][0]:
             _thread.interrupt_main()
             return job.Report(MONO, 1, 1, [])
-        with pytest.raises(batch.Stopped):
+        with pytest.raises(runner.Stopped):
             for _ in range(3000):
                 progress(0, None)
                 time.sleep(0.01)
         stopped.append(source)
 
     monkeypatch.setattr(cores, "worker_count", lambda: 2)
-    with pytest.raises(batch.Stopped):
-        batch.run(jobs, work, quiet=True)
+    with pytest.raises(runner.Stopped):
+        runner.run(jobs, work, quiet=True)
     assert 1 <= len(stopped) == len(begun) - 1 < 10
 
 

@@ -5,15 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vcnac.cli.options import Device, Force, Model, Quiet
+from vcnac.cli.options import Device, Force, Model, Output, Quiet
 
 
 def decode(
     source: Annotated[Path, Argument(metavar="IN", help="A .vcn file, a folder, or - for stdin.")],
-    output: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="OUT", help="A file, a folder, or -.  [default: beside IN]"),
-    ] = None,
+    output: Output = None,
     layout: Annotated[
         str | None, Option(metavar="NAME", help="mono, stereo or 5.1.  [default: the source's]")
     ] = None,
@@ -48,7 +45,7 @@ def decode(
     """
     from vcnac.audio import FileFormat
     from vcnac.audio.stems import stem_paths
-    from vcnac.cli import batch
+    from vcnac.cli import runner
     from vcnac.cli.jobs import PIPE, plan
     from vcnac.cli.startup import load_codec
     from vcnac.files import DecodeOptions, decode_file
@@ -74,6 +71,6 @@ def decode(
         [(coded, stem) for coded, mix in files for stem in stem_paths(mix)] if stems else files, force
     )
     codec = load_codec(model, device)
-    batch.run(
+    runner.run(
         jobs, lambda source, target, progress: decode_file(codec, source, target, options, progress), quiet
     )

@@ -5,16 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vcnac.cli.options import Bitrate, Codebooks, Device, Effort, Force, Model, Quiet
+from vcnac.cli.options import Bitrate, Codebooks, Device, Effort, Force, Model, Output, Quiet
 from vcnac.rates import DEFAULT_EFFORT, check_codebooks, check_effort, chosen_codebooks
 
 
 def encode(
     source: Annotated[Path, Argument(metavar="IN", help="An audio file or film, a folder, or - for stdin.")],
-    output: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="OUT", help="A file, a folder, or -.  [default: beside IN]"),
-    ] = None,
+    output: Output = None,
     bitrate: Bitrate = None,
     codebooks: Codebooks = None,
     effort: Effort = DEFAULT_EFFORT,
@@ -44,7 +41,7 @@ def encode(
     vcnac encode recordings/ -o coded/
     """
     from vcnac.audio.reader import AUDIO_SUFFIXES, ReadOptions
-    from vcnac.cli import batch
+    from vcnac.cli import runner
     from vcnac.cli.jobs import PIPE, output_for, plan
     from vcnac.cli.startup import load_codec
     from vcnac.files import encode_file
@@ -69,7 +66,7 @@ def encode(
         jobs = plan(source, output, AUDIO_SUFFIXES, ".vcn")
     check_outputs([job for job in jobs if job[1] != PIPE], force)
     codec = load_codec(model, device)
-    batch.run(
+    runner.run(
         jobs,
         lambda source, target, progress: encode_file(
             codec, source, target, codebooks, options, not no_tags, progress, effort

@@ -5,6 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
+Output = Annotated[
+    str | None, Option("--output", "-o", metavar="OUT", help="A file, a folder, or -.  [default: beside IN]")
+]
 Model = Annotated[Path | None, Option(help="A trained model.  [default: the shipped weights]")]
 Device = Annotated[
     str | None, Option(metavar="NAME", help="cpu, cuda, ...  [default: a GPU if there is one]")
