@@ -21,7 +21,7 @@ import vcnac
 from vcnac import Codec, Codes
 from vcnac.devices import usable_device
 from vcnac.layouts import layout_named
-from vcnac.rates import token_bits
+from vcnac.rates import FRAME_RATE, codebook_sizes
 from vcnac.tokens import PAD, codebook_vectors, crop, delay, pad_batch, random_crop, undelay
 
 LAYOUTS = ["mono", "stereo", "5.1"]
@@ -38,7 +38,7 @@ class TokenModel(nn.Module):
 
     def __init__(self, codebooks: int) -> None:
         super().__init__()
-        self.sizes = [2**bits for bits in token_bits(codebooks)]
+        self.sizes = codebook_sizes(codebooks)
         self.register_buffer("offsets", torch.tensor([0, *self.sizes[:-1]]).cumsum(0)[:, None])
         self.register_buffer("unigram", torch.zeros(len(LAYOUTS), sum(self.sizes)))
         self.register_buffer("steps", torch.tensor(0))
@@ -142,6 +142,10 @@ def frames_in(clips: list[Codes]) -> int:
     return sum(codes.tokens.shape[1] for codes in clips)
 
 
+def minutes_in(clips: list[Codes]) -> float:
+    return frames_in(clips) / FRAME_RATE / 60
+
+
 @torch.no_grad()
 def bits_per_token(model: TokenModel, clips: list[Codes]) -> Tensor:
     """For each codebook, with every frame scored once."""
@@ -179,7 +183,7 @@ def compare(options: argparse.Namespace, codec: Codec) -> None:
             summary.append([layout, name, str(int(model.steps)), bits[name].mean(), saved])
         columns |= {f"{layout}, {name}": bits[name] for name in ("unigram", "joint", "own")}
 
-    minutes = [[name, *(frames_in(clips[name]) / 1500 for clips in (training, held_out))] for name in LAYOUTS]
+    minutes = [[name, minutes_in(training[name]), minutes_in(held_out[name])] for name in LAYOUTS]
     print_table(["Layout", "Training minutes", "Held-out minutes"], minutes)
     print_table(["Layout", "Model", "Best step", "Bits a token", "Bits saved a frame"], summary)
     by_codebook = enumerate(zip(*columns.values(), strict=True), 1)

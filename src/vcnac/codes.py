@@ -65,7 +65,7 @@ def checked_tokens(tokens: Tensor | ArrayLike) -> Tensor:
             f"not {list(tokens.shape)}"
         )
     tokens = tokens.long()
-    entries = 2 ** tokens.new_tensor(rates.token_bits(len(tokens)))
+    entries = tokens.new_tensor(rates.codebook_sizes(len(tokens)))
     if len(wrong := ((tokens < 0) | (tokens >= entries[:, None])).nonzero()):
         row, frame = wrong[0].tolist()
         raise ValueError(

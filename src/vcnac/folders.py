@@ -33,5 +33,10 @@ def check_outputs(pairs: Iterable[tuple[Path, Path]], force: bool) -> None:
             raise ValueError(f"the output {output} is a folder")
         if output.is_file() and source.exists() and output.samefile(source):
             raise ValueError(f"the output {output} is the input")
+        check_replaceable([output], force)
+
+
+def check_replaceable(outputs: Iterable[Path], force: bool) -> None:
+    for output in outputs:
         if output.is_file() and not force:
             raise ValueError(f"{output} exists; --force replaces it")

@@ -19,6 +19,10 @@ def token_bits(codebooks: int) -> list[int]:
     return [FIRST_TOKEN_BITS] + [TOKEN_BITS] * (codebooks - 1)
 
 
+def codebook_sizes(codebooks: int) -> list[int]:
+    return [2**bits for bits in token_bits(codebooks)]
+
+
 def bitrate_of(codebooks: int) -> float:
     """In kbit/s, over all channels together."""
     return sum(token_bits(codebooks)) * FRAME_RATE / 1000

@@ -7,6 +7,7 @@ import numpy as np
 from vcnac.atomic import atomic_write
 from vcnac.audio.reader import AudioReader, ReadOptions, find_audio
 from vcnac.audio.writer import AudioWriter, FileFormat
+from vcnac.errors import naming
 from vcnac.layouts import Layout
 
 __all__ = [
@@ -22,11 +23,8 @@ __all__ = [
 
 def read_audio(path: str | Path) -> tuple[np.ndarray, int, Layout]:
     """The samples, sample rate and layout of a whole file."""
-    try:
-        with AudioReader(Path(path)) as reader:
-            return np.concatenate(list(reader.blocks()), axis=1), reader.sample_rate, reader.layout
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+    with naming(path), AudioReader(Path(path)) as reader:
+        return np.concatenate(list(reader.blocks()), axis=1), reader.sample_rate, reader.layout
 
 
 def write_audio(path: str | Path, audio: np.ndarray, sample_rate: int, layout: Layout) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from itertools import zip_longest
 from pathlib import Path
 from typing import Self
@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from vcnac.audio.reader import AudioReader, find_audio
+from vcnac.errors import naming
 from vcnac.layouts import MONO, STEM_NAMES, SURROUND, stem_channel
 
 
@@ -38,7 +39,7 @@ class StemReader:
         self._readers: dict[Path, AudioReader] = {}
         with ExitStack() as resources:
             for path in find_stems(folder):
-                with _naming(path):
+                with naming(path.name):
                     self._readers[path] = reader = resources.enter_context(AudioReader(path))
                     if reader.layout != MONO:
                         raise ValueError(f"a stem must be mono, not {reader.layout.name}")
@@ -65,13 +66,5 @@ class StemReader:
             yield np.concatenate(blocks)
 
     def _stem_blocks(self, path: Path, seconds: float) -> Iterator[np.ndarray]:
-        with _naming(path):
+        with naming(path.name):
             yield from self._readers[path].blocks(seconds)
-
-
-@contextmanager
-def _naming(stem: Path) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{stem.name}: {error}") from error

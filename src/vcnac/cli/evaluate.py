@@ -46,7 +46,7 @@ def evaluate(
     """
     from tqdm import tqdm
 
-    from vcnac.extras import needs_extra
+    from vcnac.errors import needs_extra
 
     with needs_extra("eval"):
         from vcnac.evaluate.report import write_report

@@ -29,7 +29,8 @@ def export(
     vcnac export -o onnx/ --layout stereo --bitrate 12
     """
     import vcnac
-    from vcnac.extras import needs_extra
+    from vcnac.errors import needs_extra
+    from vcnac.folders import check_replaceable
     from vcnac.layouts import MONO, STEREO, SURROUND
 
     count = chosen_codebooks(bitrate, codebooks)
@@ -45,8 +46,7 @@ def export(
         for name in layouts or known
         for kind in (Encoder, Decoder)
     }
-    if not force and (taken := [path for path in graphs if path.exists()]):
-        raise ValueError(f"{taken[0]} exists; --force replaces it")
+    check_replaceable(graphs, force)
     folder.mkdir(parents=True, exist_ok=True)
     for path, graph in graphs.items():
         graph.save(path)

@@ -8,6 +8,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from vcnac.cli.jobs import PIPE
+from vcnac.errors import naming
+
 _TEXT = """\
 layout       {layout}
 sample rate  {sample_rate} Hz
@@ -29,11 +32,8 @@ def info(
     """
     from vcnac.container import describe
 
-    with nullcontext(sys.stdin.buffer) if str(source) == "-" else source.open("rb") as file:
-        try:
-            facts = describe(file)
-        except ValueError as error:
-            raise ValueError(f"{source}: {error}") from error
+    with nullcontext(sys.stdin.buffer) if source == PIPE else source.open("rb") as file, naming(source):
+        facts = describe(file)
     if as_json:
         print(json.dumps(facts))
         return

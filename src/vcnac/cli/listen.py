@@ -37,7 +37,7 @@ def listen(
     """
     from tqdm import tqdm
 
-    from vcnac.extras import needs_extra
+    from vcnac.errors import needs_extra
 
     with needs_extra("eval"):
         from vcnac.evaluate.listening.analysis import analyse

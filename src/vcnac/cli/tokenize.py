@@ -33,7 +33,7 @@ def tokenize(
     from tqdm import tqdm
 
     from vcnac.cli.startup import load_codec
-    from vcnac.extras import needs_extra
+    from vcnac.errors import needs_extra
 
     with needs_extra("tokens"):
         from vcnac.tokens.reading import Failure

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from vcnac.engine import chunks
 from vcnac.engine.batches import Clip, DecodingBatch, EncodingBatch, route_in, route_out
 from vcnac.engine.cores import HostWorkers, finish
 from vcnac.engine.resampling import Stretch
+from vcnac.errors import naming
 from vcnac.layouts import Layout, layout_named, layout_of
 from vcnac.model.base import Model
 from vcnac.samples import as_samples, check_channels, check_peak, peak_of
@@ -34,7 +35,7 @@ def encode_clips(
 ) -> list[Codes]:
     clips, layouts = [], []
     for index, item in enumerate(audio):
-        with _naming(index, len(audio)):
+        with _naming_item(index, len(audio)):
             samples = as_samples(item)
             if not samples.size:
                 raise ValueError("the audio has no samples")
@@ -55,7 +56,7 @@ def encode_clips(
 def decode_clips(model: Model, coded: Sequence[Codes], layout: Layout | None) -> list[Tensor]:
     clips, frames = [], []
     for index, codes in enumerate(coded):
-        with _naming(index, len(coded)):
+        with _naming_item(index, len(coded)):
             if not isinstance(codes, Codes):
                 raise ValueError("decode takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
             rates.check_codebooks(len(codes.tokens), model.max_codebooks)
@@ -98,7 +99,7 @@ def _check_peaks(clips: list[Clip]) -> None:
     with HostWorkers() as host:
         finish(host.start(partial(scan, place) for place in range(len(pieces))))
     for (index, _), peak in zip(pieces, peaks, strict=True):
-        with _naming(index, len(clips)):
+        with _naming_item(index, len(clips)):
             check_peak(peak)
 
 
@@ -111,11 +112,5 @@ def _plain_layout(samples: np.ndarray) -> Layout:
     return layout_of(len(samples))
 
 
-@contextmanager
-def _naming(index: int, count: int) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        if count == 1:
-            raise
-        raise ValueError(f"item {index} of the list: {error}") from error
+def _naming_item(index: int, count: int) -> AbstractContextManager[None]:
+    return naming(f"item {index} of the list") if count > 1 else nullcontext()

@@ -22,9 +22,9 @@ from vcnac.samples import as_samples
 def codebook_vectors(codec: Codec) -> list[Tensor]:
     """A table [entries, width], indexed by token, for each leading codebook that has vectors.
 
-    The default model's first token also holds the frame's level, which has no vector: its table repeats.
+    The default model's first token also holds the level and the focus, which have none: its table repeats.
     """
-    sizes = [2**bits for bits in rates.token_bits(len(_quantiser(codec).stages))]
+    sizes = rates.codebook_sizes(len(_quantiser(codec).stages))
     return [_vectors(codec, codebook, torch.arange(size)) for codebook, size in enumerate(sizes)]
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from vcnac.errors import needs_extra
 from vcnac.evaluate.systems.folder import Folder
 from vcnac.evaluate.systems.neural import Dac, Encodec, Mimi, Neural, Snac
 from vcnac.evaluate.systems.opus import Opus
 from vcnac.evaluate.systems.own import Vcnac
 from vcnac.evaluate.systems.system import System
-from vcnac.extras import needs_extra
 from vcnac.model.weights import FILE_NAME
 
 _NEURAL: dict[str, type[Neural]] = {"mimi": Mimi, "encodec": Encodec, "dac": Dac, "snac": Snac}

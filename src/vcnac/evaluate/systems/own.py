@@ -15,9 +15,9 @@ from vcnac.files import decode_file, encode_file
 
 class Vcnac(System):
     def __init__(self, bitrate: float | None, model: str | None, device: str | None) -> None:
-        self._codebooks = rates.DEFAULT_CODEBOOKS if bitrate is None else rates.codebooks_for(bitrate)
+        self._codebooks = rates.chosen_codebooks(bitrate, None)
         self._codec = vcnac.load(model, device=device)
-        self.codebook_sizes = tuple(2**bits for bits in rates.token_bits(self._codebooks))
+        self.codebook_sizes = tuple(rates.codebook_sizes(self._codebooks))
         # The same weights score differently once someone edits the codec.
         package = Path(vcnac.__file__).parent
         folders = (".", "container", "engine", "files", "model")

@@ -1,4 +1,4 @@
-"""Says how to install an optional part that is missing."""
+"""Errors that say what they are about, or what to do."""
 
 import sys
 from collections.abc import Iterator
@@ -6,7 +6,17 @@ from contextlib import contextmanager
 
 
 @contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Starts a ValueError's message with the file or item that it is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{subject}: {error}") from error
+
+
+@contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
+    """Says how to install an optional part, if it is missing."""
     try:
         yield
     except ModuleNotFoundError as error:
