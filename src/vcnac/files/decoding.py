@@ -15,11 +15,11 @@ from vcnac import container
 from vcnac.audio import AudioWriter, FileFormat
 from vcnac.audio.headroom import fit_full_scale
 from vcnac.audio.stems import stem_paths
-from vcnac.blocks import excerpt, regroup
-from vcnac.files.job import Progress, Report, as_path, file_steps, is_stored, open_output
+from vcnac.files.excerpts import decoded_blocks
+from vcnac.files.job import Progress, Report, as_path, is_stored, open_output
 from vcnac.layouts import MONO, SURROUND, Layout, mix_matrix
 from vcnac.overlap import one_behind
-from vcnac.rates import FRAME_RATE, bitrate_of, check_sample_rate
+from vcnac.rates import bitrate_of, check_sample_rate
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec
@@ -68,7 +68,7 @@ def decode_file(
         _check_model(codec, header)
 
         outputs = _open_outputs(target, rate, layout, header.tags, file_format, options, resources)
-        blocks = _wanted_audio(codec, reader, layout, rate, options, progress)
+        blocks = decoded_blocks(codec, reader, layout, rate, options.start, options.duration, progress)
         worst_gain = float(mix_matrix(header.layout, layout).sum(axis=1).max())
         gain, blocks = _with_headroom(blocks, worst_gain, file_format.clips, target, options, resources)
         samples = 0
@@ -128,59 +128,6 @@ def _open_outputs(
         for file in files
     ]
     return list(zip(writers, channels, strict=True))
-
-
-def _wanted_audio(
-    codec: "Codec",
-    reader: container.Reader,
-    layout: Layout,
-    rate: int,
-    options: DecodeOptions,
-    progress: Progress,
-) -> Iterator[np.ndarray]:
-    """The audio from `options.start`, for `options.duration`."""
-    # The decoder needs a run-up, and a whole second is where the grids of all sample rates meet.
-    first_second = max(0, math.floor(options.start - codec.context_frames / FRAME_RATE))
-    skip = round(options.start * rate) - first_second * rate
-    stop = skip + max(1, round(options.duration * rate)) if options.duration else None
-    total = options.duration
-    if reader.samples is not None:
-        total = min(total or math.inf, reader.samples / reader.header.sample_rate - options.start)
-    done = 0
-    for block in excerpt(_audio_from(first_second, stop, codec, reader, layout, rate), skip, stop):
-        yield block
-        done += block.shape[1]
-        progress(done / rate, total)
-    if not done:
-        length = (reader.samples or 0) / reader.header.sample_rate
-        raise ValueError(f"there is no audio from {options.start:g} s on: it lasts {length:.2f} s")
-
-
-def _audio_from(
-    second: int, wanted: int | None, codec: "Codec", reader: container.Reader, layout: Layout, rate: int
-) -> Iterator[np.ndarray]:
-    """The audio from `second` to the end. The caller will read only `wanted` samples, if that is given."""
-    header, first_frame = reader.header, second * FRAME_RATE
-    blocks, gather = reader.tokens(first_frame), 1
-    if reader.samples is not None:  # A whole file, so waiting for more blocks costs nothing.
-        step, gather = file_steps(codec)
-        if wanted is not None:  # A short excerpt need not pay for a whole step.
-            step, gather = min(step, wanted // rate + 2), 1
-        blocks = regroup(blocks, step * FRAME_RATE)
-    decoder = codec.decoder(rate, header.layout, layout, first_frame, gather=gather)
-    # Any frame may prove to be the last, and partly empty, so a frame's worth is always held back.
-    frame_samples = rate // FRAME_RATE + 1
-    held = np.zeros((layout.channels, 0), np.float32)
-    position = second * rate
-    for tokens in blocks:
-        audio = np.concatenate([held, decoder.push(tokens).numpy()], axis=1)
-        ready, held = audio[:, :-frame_samples], audio[:, -frame_samples:]
-        position += ready.shape[1]
-        yield ready
-    assert reader.samples is not None
-    length = max(1, reader.samples * rate // header.sample_rate)
-    if length > position:
-        yield np.concatenate([held, decoder.flush().numpy()], axis=1)[:, : length - position]
 
 
 def _with_headroom(
