@@ -48,9 +48,8 @@ def coding(command: str, source: Path, target: Path, device: str, *options: obje
 def round_trip(source: Path, device: str, runs: int = 1) -> tuple[Cost, Cost]:
     """Of a WAV file or a folder of them, which the decoded audio replaces."""
     coded = source if source.is_dir() else source.with_suffix(".vcn")
-    return coding("encode", source, coded, device, runs=runs), coding(
-        "decode", coded, source, device, runs=runs
-    )
+    encoding = coding("encode", source, coded, device, runs=runs)
+    return encoding, coding("decode", coded, source, device, runs=runs)
 
 
 def opus_round_trip(source: Path) -> tuple[Cost, Cost]:
@@ -83,10 +82,8 @@ def write_repeated(source: Path, target: Path, seconds: int) -> Path:
     """A long .vcn file, without the wait for encoding it."""
     with source.open("rb") as short, target.open("wb") as long:
         reader = container.Reader(short)
-        second, writer = (
-            np.concatenate(list(reader.tokens()), 1)[:, :FRAME_RATE],
-            container.Writer(long, reader.header),
-        )
+        second = np.concatenate(list(reader.tokens()), 1)[:, :FRAME_RATE]
+        writer = container.Writer(long, reader.header)
         for _ in range(seconds):
             writer.write(second)
         writer.finish(seconds * reader.header.sample_rate)

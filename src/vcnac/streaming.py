@@ -28,6 +28,7 @@ class _Stream:
         self._chunk_size = chunks.chunk_size(model, effort)
         self._frames_done = 0
         self._ended = ""
+        """Why the stream takes no more, once that is so."""
 
     def _check_open(self) -> None:
         if self._ended:
@@ -78,10 +79,8 @@ class StreamEncoder(_Stream):
 
     def _encode_to(self, frame: int) -> Tensor:
         held = np.concatenate(self._held, 1, dtype=np.float32)
-        audio, frames = (
-            Stretch(held, self._rate, self._samples - held.shape[1]),
-            range(self._frames_done, frame),
-        )
+        audio = Stretch(held, self._rate, self._samples - held.shape[1])
+        frames = range(self._frames_done, frame)
         clip = Clip(audio, np.empty((self._codebooks, len(frames)), np.int64), route_in(self._layout))
         self._run(EncodingBatch(self._model, [clip], frames, self._past, self._effort))
         needed = EncodingBatch.first_sample_needed(self._model, frame, self._rate)

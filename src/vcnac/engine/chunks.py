@@ -63,10 +63,10 @@ def run(batches: Iterable[Batch], size: int, device: torch.device) -> None:
 def run_side_by_side(batches: Iterable[Batch], size: int) -> None:
     """Each core takes whole chunks."""
     batches, workers = iter(batches), worker_count()
-    leading = list(islice(batches, 2))
+    leading = list(islice(batches, 2))  # Only a lone batch must be cut so that the cores get equal shares.
     chunks = _split(chain(leading, batches), size, workers if len(leading) == 1 else 1)
     first = deque(islice(chunks, workers))
-    if len(first) <= 1:
+    if len(first) <= 1:  # One chunk or one core: threads would only cost time.
         for chunk in chain(first, chunks):
             _run_whole(chunk)
         return
@@ -112,7 +112,7 @@ def run_in_turn(batches: Iterable[Batch], size: int, device: torch.device) -> No
 
 
 def _split(batches: Iterable[Batch], size: int, workers: int = 1) -> Iterator[Chunk]:
-    """Equal chunks of each batch, and as many for each of `workers`. Moves the batch's `past` on."""
+    """Equal chunks of each batch; beyond `workers` of them, a multiple of that. Moves its `past` on."""
     for batch in batches:
         frames = len(batch.frames)
         count = -(-frames * batch.streams // size)

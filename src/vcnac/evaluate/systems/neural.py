@@ -52,9 +52,8 @@ class Neural(System):
         for group in singles if self.channels == 1 else speaker_groups(source.clip.layout).values():
             given = torch.from_numpy(audio[group]).to(self._device).expand(1, self.channels, -1)
             output, tokens, other_bits = self.run(given)
-            output = output.reshape(len(group), -1, output.shape[-1]).mean(
-                1
-            )  # A doubled channel is one again.
+            # A doubled channel becomes one again.
+            output = output.reshape(len(group), -1, output.shape[-1]).mean(1)
             decoded[group] = fitted(output.cpu().numpy(), audio.shape[1])
             runs.append([row.flatten().cpu().numpy() for row in tokens])
             bits += other_bits + np.log2(self.codebook_sizes) @ [len(row) for row in runs[-1]]
