@@ -66,7 +66,10 @@ class DetailCodebooks(nn.Module):
         return Steps(rate, root((rate * shrink).mul_(2)), shrink)
 
     def encode(self, target: Tensor, steps: Steps, stages: range, beam: int) -> Tensor:
-        """Tokens [batch, frames, stages], found by keeping the `beam` best sequences at each stage."""
+        """Tokens [batch, frames, stages], found by keeping the `beam` best sequences at each stage.
+
+        The beam is the user's `effort`, and at most `ROWS`.
+        """
         rate, step, shrink = (x[:, None] for x in steps)
         frames, slots = rate.shape[-2:]
         columns, keep = self.columns[:, :slots].contiguous(), shrink.square()

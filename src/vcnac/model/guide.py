@@ -6,14 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vcnac.model import level
 from vcnac.model.bands import Bands, as_feature, log_power, ripple_of
 from vcnac.model.belief import bounded
 from vcnac.model.config import ModelConfig
 from vcnac.model.focus import PLACES, Focus
 from vcnac.model.harmonics import PITCHES, combs
 from vcnac.model.layers import CausalStack, Dense, Head
-from vcnac.model.level import Level
+from vcnac.model.level import LEVEL_FEATURES, Level
 from vcnac.model.panning import measure_panning, pairs_of, turn
 from vcnac.model.past import Past
 from vcnac.model.transforms import BIN_HERTZ, BINS, CELL_HOP, CELLS, MDCT, SUBFRAMES, ShortTime, power_of
@@ -43,7 +42,7 @@ class Forecast:
         return turn(spectrum, self.angle.detach()[:, :, :, None])
 
 
-class StreamEncoder(nn.Module):
+class GuideEncoder(nn.Module):
     combs: Tensor
 
     def __init__(self, config: ModelConfig) -> None:
@@ -54,7 +53,7 @@ class StreamEncoder(nn.Module):
             Bands(ShortTime.BINS, CELL_BANDS, knee_hz=1200, parts=2),
         )
         features = (
-            SUBFRAMES * (FINE_BINS + BANDS + PITCHES + PAN_BANDS + 1) + CELLS * CELL_BANDS + level.FEATURES
+            SUBFRAMES * (FINE_BINS + BANDS + PITCHES + PAN_BANDS + 1) + CELLS * CELL_BANDS + LEVEL_FEATURES
         )
         low_first = torch.linspace(1, 0, FINE_BINS) ** 2
         self.register_buffer("combs", F.normalize(combs(FINE_BINS) * low_first), persistent=False)
@@ -94,13 +93,13 @@ class StreamEncoder(nn.Module):
         return 4 * torch.stack([angle * directness, angle], 2).flatten(1, 2)
 
 
-class StreamDecoder(nn.Module):
+class GuideDecoder(nn.Module):
     combs: Tensor
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.bands, self.pan_bands = Bands(BINS, BANDS), Bands(BINS, PAN_BANDS)
-        self.embed_level = Dense(level.FEATURES, config.width)
+        self.embed_level = Dense(LEVEL_FEATURES, config.width)
         self.embed_focus = nn.Parameter(torch.zeros(PLACES, config.width))
         self.blocks = CausalStack(config.width, config.stream_blocks)
         self.harmonic_bands = Bands(FINE_BINS, HARMONIC_BANDS, FINE_BINS * BIN_HERTZ)

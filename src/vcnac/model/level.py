@@ -12,7 +12,7 @@ LEVELS = 32
 """Level 0 is digital silence; the others run from -104 to +16 dB of full scale, all channels together."""
 LOWEST_DB, STEP_DB = -104, 4
 CONTEXT_FRAMES = 12
-FEATURES = 3
+LEVEL_FEATURES = 3
 MAX_FALL = 8
 
 _STEP = STEP_DB * math.log(10) / 10
@@ -35,7 +35,7 @@ class Level:
     fall: Tensor
     """[batch, 1, frames, 1, 1]: the previous frame's amplitude over this one's, at most `MAX_FALL`."""
     features: Tensor
-    """[batch, 1, frames, FEATURES]"""
+    """[batch, 1, frames, LEVEL_FEATURES]"""
 
     @classmethod
     def from_index(cls, index: Tensor, past: Past) -> "Level":

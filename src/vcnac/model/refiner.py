@@ -58,6 +58,7 @@ class Refiner(nn.Module):
         mean = belief.mean
         with torch.no_grad():
             # With the MDST it sees a partial's steady power, where the MDCT alone flickers with the phase.
+            # If the focus has just moved, `before` is of other bins; the network learned to live with that.
             before = past.delay(mean[..., -1:, :], 2) * level.fall
             sine = linear(torch.cat([before, mean], -2).flatten(-2), self.to_sine).float().view_as(mean)
             precision = exp(belief.log_variance, -1)

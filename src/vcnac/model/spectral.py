@@ -21,7 +21,7 @@ from vcnac.model.config import ModelConfig
 from vcnac.model.encoding import Encoding
 from vcnac.model.envelope import Envelope
 from vcnac.model.focus import CODED_BINS, PLACES, Focus, choose_focus
-from vcnac.model.guide import Forecast, StreamDecoder, StreamEncoder
+from vcnac.model.guide import Forecast, GuideDecoder, GuideEncoder
 from vcnac.model.layers import CausalBlock, exp
 from vcnac.model.level import CONTEXT_FRAMES, LEVELS, Level, measure_level
 from vcnac.model.link import Link, SearchingLink
@@ -49,10 +49,10 @@ class SpectralModel(Model):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.mdct = MDCT()
-        self.stream_encoder = StreamEncoder(config)
+        self.stream_encoder = GuideEncoder(config)
         skeleton = ConcatenatingSkeleton if config.concatenate else Skeleton
         self.skeleton = skeleton(config, [SHAPES] + [2**TOKEN_BITS] * (config.guide_tokens - 1))
-        self.stream_decoder = StreamDecoder(config)
+        self.stream_decoder = GuideDecoder(config)
         self.envelope = Envelope(config)
         self.rounds = Rounds(config)
         self.finisher = Refiner(config)

@@ -42,6 +42,7 @@ class Batch:
         return (_gains(x.shape[1], self.other_layout, x.device) @ x.flatten(2)).unflatten(2, x.shape[2:])
 
     def pin_memory(self) -> "Batch":
+        """The data loader calls this."""
         return replace(self, audio=self.audio.pin_memory())
 
 
@@ -70,6 +71,7 @@ def draw_batch(corpus: Corpus, config: TrainConfig, most_codebooks: int, step: i
     # Golden-ratio steps spread the layouts evenly; chance would leave long gaps.
     shares = np.cumsum(config.layout_shares)
     choice = int(shares.searchsorted(step * GOLDEN % 1 * shares[-1], "right"))
+    # A seed that ended in 0 would equal the shorter one below.
     mixer = Mixer(corpus, config.frames * FRAME_SAMPLES + MDCT.MARGIN, [config.seed, step, rank + 1])
     audio = np.stack([mixer.clip(LAYOUTS[choice]) for _ in range(config.batch_clips[choice])])
 
