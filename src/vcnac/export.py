@@ -47,7 +47,6 @@ class Graph(nn.Module, ABC):
                 input_names=[self.takes],
                 output_names=[self.gives],
                 dynamic_shapes=({1: torch.export.Dim.DYNAMIC},),
-                optimize=False,  # a runtime does that as it loads the graph, and far faster
                 verbose=False,
             )
         assert program is not None

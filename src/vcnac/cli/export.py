@@ -22,7 +22,7 @@ def export(
     force: Force = False,
     quiet: Quiet = False,
 ) -> None:
-    """Write the encoder and the decoder as ONNX graphs. Each takes about a minute.
+    """Write the encoder and the decoder as ONNX graphs. Each takes a minute or two.
 
     \b
     vcnac export -o onnx/

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from vcnac.atomic import atomic_write
+from vcnac.errors import naming
 from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig
 from vcnac.model.spectral import SpectralModel
@@ -43,10 +44,8 @@ def load_model(path: Path) -> tuple[Model, str]:
     with path.open("rb") as file:
         model_id = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     description, tensors = read_described(path, "model", VERSION)
-    try:
+    with naming(path):
         return _restored(updated(ModelConfig(), description.get("config")), tensors).eval(), model_id
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
 
 
 def _restored(config: ModelConfig, tensors: dict[str, Tensor]) -> Model:

@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from vcnac.audio import write_audio
+from vcnac.folders import check_replaceable
 from vcnac.layouts import SURROUND
 from vcnac.rates import SAMPLE_RATE
 from vcnac.train.corpus import Corpus
@@ -17,8 +18,7 @@ def write_mixes(
 ) -> Iterator[Path]:
     """Yields each file once it is written."""
     paths = [folder / f"mix-{index:04}.wav" for index in range(count)]
-    if not force and (taken := next((path for path in paths if path.exists()), None)):
-        raise ValueError(f"{taken} exists; --force replaces it")
+    check_replaceable(paths, force)
     folder.mkdir(parents=True, exist_ok=True)
     # Beside the output, since the system's temporary folder may be too small for a decoded corpus.
     with TemporaryDirectory(prefix=".vcnac-", dir=folder) as cache:
