@@ -1,14 +1,32 @@
 """Finds input files, and plans where their outputs go."""
 
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 
 def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Sorted, at any depth. Hidden files are left out: macOS puts a "._name.wav" beside each recording."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes and path.is_file())
-    return sorted(path for path in found if not path.name.startswith("."))
+    """Sorted, at any depth, through links. A folder that cannot be listed raises OSError.
+
+    Hidden files and folders are left out: macOS puts a "._name.wav" beside each recording.
+    A dangling link is kept, so that reading it gives an error that names it.
+    """
+    found = _walk(folder, ()) if folder.is_dir() else ()
+    wanted = (path for path in found if path.suffix.lower() in suffixes)
+    return sorted(path for path in wanted if path.is_file() or is_dangling(path))
+
+
+def is_dangling(path: Path) -> bool:
+    return path.is_symlink() and not path.exists()
+
+
+def _walk(folder: Path, entered: tuple[Path, ...]) -> Iterator[Path]:
+    real = folder.resolve()
+    if any(earlier.is_relative_to(real) for earlier in entered):  # A link back up, which would never end.
+        return
+    for path in folder.iterdir():
+        if not path.name.startswith("."):
+            yield from _walk(path, (*entered, real)) if path.is_dir() else [path]
 
 
 def mirror(folder: Path, suffixes: Collection[str], output: Path, suffix: str) -> list[tuple[Path, Path]]:
