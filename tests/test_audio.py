@@ -1,3 +1,4 @@
+import errno
 import io
 import re
 import struct
@@ -238,6 +239,82 @@ def test_m4a_has_its_own_length_and_is_refused_on_a_pipe_by_cause(tmp_path):
         read(pipe)
 
 
+@pytest.mark.parametrize(("name", "codec"), [("au", "pcm_s16be"), ("caf", "pcm_s16be"), ("avi", "pcm_s16le")])
+def test_an_unknown_size_is_no_cut(tmp_path, name, codec):
+    (tmp_path / "a").write_bytes(save(Pipe(), codec, (noise(1), "mono"), format=name).getvalue())
+    assert read(tmp_path / "a")[0].shape == (1, RATE)
+
+
+def with_gaps(path, codec, starts):
+    """Just over a second of noise from each of these times."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate=RATE, layout="mono")
+        size = 1024 if codec == "aac" else 1152
+        for start, offset in product(starts, range(0, RATE, size)):
+            frame = av.AudioFrame.from_ndarray(noise(1, size), "flt", "mono")
+            frame.sample_rate, frame.pts = RATE, round(start * RATE) + offset
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return path
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mkv", "pcm_s16le"), ("a.mp4", "aac"), ("a.ts", "mp2")])
+def test_audio_after_a_gap_keeps_its_time(tmp_path, name, codec):
+    (audio,), reader = read(with_gaps(tmp_path / name, codec, [0, 1.5, 4]))
+    assert len(audio) == pytest.approx(5 * RATE, abs=0.05 * RATE)
+    assert [audio[round(time * RATE) :][:99].any() for time in (1.3, 2, 3.5, 4.5)] == [False, True] * 2
+    assert "gaps" in reader.warnings[0]
+
+
+def test_short_gaps_are_closed_and_do_not_add_up_to_a_cut(tmp_path):
+    audio, reader = read(with_gaps(tmp_path / "a.mp4", "ac3", [1.05 * n for n in range(9)]))
+    assert audio.shape[1] < 9.15 * RATE and not reader.warnings
+
+
+def test_a_small_file_cannot_claim_hours(tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match=r"gap of 7199 s at 1\.01 s"):
+        read(path := with_gaps(tmp_path / "a.mkv", "pcm_s16le", [0, 7200]))
+    assert read(path, recover=True)[0].shape[1] < 2.1 * RATE
+    monkeypatch.setattr("vcnac.audio.reader.ALLOWANCE_SECONDS", 3)
+    with pytest.raises(ValueError, match=r"gap of 3 s at 5\.01 s"):
+        read(with_gaps(path, "pcm_s16le", [0, 4, 8]))
+
+
+def test_a_new_clock_in_a_transport_stream_is_no_gap(tmp_path):
+    data = with_gaps(tmp_path / "a.ts", "mp2", [0, 60, 62]).read_bytes()
+    (tmp_path / "a.ts").write_bytes(2 * data)
+    assert read(tmp_path / "a.ts")[0].shape[1] == pytest.approx(8 * RATE, abs=0.1 * RATE)
+
+
+def test_joined_mp3_files_are_read_end_to_end(tmp_path):
+    path = save(tmp_path / "a.mp3", "libmp3lame", (noise(2), "stereo"), tags={"comment": "long " * 4000})
+    data = path.read_bytes()
+    joined = data + b"TAG".ljust(128) + data
+    file, pipe = as_file_and_pipe(tmp_path / "joined.mp3", joined)
+    for source in (file, io.BufferedReader(io.BytesIO(joined))):
+        np.testing.assert_array_equal(read(source)[0], np.tile(read(path)[0], 2))
+    assert read(pipe)[0].shape[1] == pytest.approx(2 * RATE, abs=0.1 * RATE)
+
+
+@pytest.mark.parametrize("name", ["wav", "flac"])
+@pytest.mark.parametrize("room", [0, 5000])
+def test_a_full_disk_is_one_error_and_prints_nothing(capfd, name, room):
+    class Disk(io.BytesIO):
+        def write(self, data):
+            if self.tell() + len(data) > room:
+                raise OSError(errno.ENOSPC, "No space left")
+            return super().write(data)
+
+    file = io.BufferedWriter(Disk())
+    with (
+        pytest.raises(OSError, match="No space"),
+        AudioWriter(file, RATE, MONO, FileFormat.named(name)) as out,
+    ):
+        out.write(noise(1))
+    room = 10**9
+    assert capfd.readouterr().err == ""
+
+
 def test_cover_art_is_passed_over(tmp_path):
     path = save(
         tmp_path / "a.mp3", "libmp3lame", (tones(2), "stereo"), container_options={"id3v2_version": "0"}
@@ -270,11 +347,16 @@ def test_live_wav_gives_audio_within_a_second(depth):
         ("a.flac", "flac"),
         ("a.opus", "libopus"),
         ("a.mka", "flac"),
+        ("a.w64", "pcm_s16le"),
+        ("a.caf", "pcm_s16be"),
+        ("a.au", "pcm_s16be"),
+        ("a.avi", "pcm_s16le"),
         ("a.mp3", "libmp3lame"),
     ],
 )
 def test_a_cut_file_is_refused_and_can_be_recovered(tmp_path, name, codec):
     path = save(tmp_path / name, codec, (noise(1, 3 * RATE), "mono"))
+    assert read(path)[0].shape == (1, 3 * RATE)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(ValueError, match="cut off"):
         read(path)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import av
 from av.container import InputContainer
 
-from vcnac.audio import ogg
+from vcnac.audio.chains import Link, Window, find_links, spans
 from vcnac.audio.integrity import check_signature, is_endless_wav, is_wav
 
 # Left alone, FFmpeg studies 5 s of a WAV stream before giving any, though the header says it all.
@@ -17,9 +17,9 @@ _LIVE_WAV_OPTIONS = {"analyzeduration": "100000", "max_probe_packets": "4"}
 
 
 def open_parts(source: Path | BufferedReader) -> Generator[InputContainer, None, None]:
-    """The input as one container, or as one for each link of a chained Ogg.
+    """The input as one container, or as one for each link of a chained Ogg or of joined MP3 files.
 
-    FFmpeg would decode every link with the first one's settings, which can give noise.
+    FFmpeg would decode every link with the first one's settings, which can give noise, and a tag as audio.
     """
     with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
         start = file.peek(4)
@@ -27,23 +27,23 @@ def open_parts(source: Path | BufferedReader) -> Generator[InputContainer, None,
         options = dict(_LIVE_WAV_OPTIONS) if is_wav(start) and not file.seekable() else {}
         if is_endless_wav(start):
             options["ignore_length"] = "1"
-        for media in _media(source, file, start.startswith(ogg.SIGNATURE)):
+        for media in _media(source, file, find_links(file, start)):
             with av.open(media, "r", container_options=options, metadata_errors="surrogateescape") as part:
                 yield part
 
 
-def _media(source: Path | BufferedReader, file: BufferedReader, is_ogg: bool) -> Iterator[object]:
+def _media(
+    source: Path | BufferedReader, file: BufferedReader, links: Iterator[Link] | None
+) -> Iterator[object]:
+    """Seekable if the source is, so that FFmpeg can find the length that each link states."""
     if isinstance(source, Path) and source.is_file():
         name = source.absolute()  # FFmpeg would take the start of "take:1.wav" for a protocol.
-        if not is_ogg:
+        if links:
+            yield from (f"subfile,,start,{start},end,{end},,:{name}" for start, end in spans(links))
+        else:
             yield str(name)
-            return
-        end = 0
-        for link in ogg.links(file):  # By name, so that FFmpeg can seek to the length that each states.
-            start, end = end, end + sum(map(len, link.pages))
-            yield f"subfile,,start,{start},end,{end},,:{name}"
-    elif is_ogg:
-        yield from ogg.links(file)
+    elif links:
+        yield from (Window(file, *span) for span in spans(links, file.tell())) if file.seekable() else links
     else:
         # `read1` hands over what a pipe holds, without waiting for a full buffer.
         yield file if file.seekable() else SimpleNamespace(read=file.read1)

@@ -10,6 +10,8 @@ from vcnac.audio import ogg
 # A program that writes WAV to a pipe cannot know the size, and claims one of these.
 _UNKNOWN_WAV_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
 _WAV_LINEAR_FORMATS = (1, 3)
+_UNKNOWN_SIZE = b"\xff" * 4
+_W64_SIGNATURE = b"riff\x2e\x91\xcf\x11"
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 
 
@@ -34,7 +36,7 @@ def is_endless_wav(start: bytes) -> bool:
 
 
 def fault_in(path: Path) -> str | None:
-    """What the structure of a WAV, Ogg or Matroska file shows to be wrong with it."""
+    """What the structure of a file shows to be wrong with it."""
     stated = None
     with path.open("rb") as file:
         start = file.peek(256)[:256]
@@ -42,6 +44,14 @@ def fault_in(path: Path) -> str | None:
             stated = _wav_size(file)
         elif start.startswith(b"\x1a\x45\xdf\xa3"):
             stated = _matroska_size(start)
+        elif start.startswith(b"RIFF") and start[8:12] == b"AVI ":
+            stated = _avi_size(file)
+        elif start.startswith(b"caff"):
+            stated = _caf_size(file)
+        elif start.startswith(_W64_SIGNATURE):  # Written to a pipe, it claims -1 or the largest size.
+            stated = int.from_bytes(start[16:24], "little") if start[23:24] == b"\0" else None
+        elif start.startswith(b".snd") and start[8:12] != _UNKNOWN_SIZE:  # AU
+            stated = int.from_bytes(start[4:8]) + int.from_bytes(start[8:12])
         elif start.startswith(ogg.SIGNATURE) and (position := ogg.first_damage(file)) is not None:
             return f"the file is damaged or cut off in the page at byte {position}"
     missing = (stated or 0) - path.stat().st_size
@@ -71,6 +81,28 @@ def _wav_size(file: BinaryIO) -> int | None:
                     f" do not fit in {frame_bytes} bytes"
                 )
         position += 8 + size + size % 2
+
+
+def _avi_size(file: BinaryIO) -> int:
+    """A large file is several RIFF chunks."""
+    end = 0
+    while (header := file.read(8)).startswith(b"RIFF") and header[4:] != _UNKNOWN_SIZE:
+        end = file.seek(end + 8 + int.from_bytes(header[4:], "little"))
+    return end
+
+
+def _caf_size(file: BinaryIO) -> int:
+    """Where the samples end. A negative size means "unknown"."""
+    end, length = 8, file.seek(0, io.SEEK_END)
+    while end < length:
+        file.seek(end)
+        header = file.read(12)
+        if (size := int.from_bytes(header[4:], signed=True)) < 0:
+            break
+        end += 12 + size
+        if header.startswith(b"data"):
+            break
+    return end
 
 
 def _matroska_size(start: bytes) -> int:

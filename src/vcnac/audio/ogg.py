@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterator
-from itertools import groupby
 from typing import BinaryIO
 
 SIGNATURE = b"OggS\0"
@@ -10,25 +9,6 @@ _PAGE_HEADER = 27
 _FIRST_PAGE = SIGNATURE + b"\2"
 _LAST_PAGE_FLAG = 4
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-
-
-def links(file: BinaryIO) -> Iterator["Link"]:
-    """A file that is no chain has one link. Each can be read only until the next is asked for."""
-    for _, pages in groupby(_numbered_pages(file), key=lambda numbered: numbered[0]):
-        yield Link(page for _, page in pages)
-
-
-class Link:
-    """Reads like a pipe."""
-
-    def __init__(self, pages: Iterator[bytes]) -> None:
-        self.pages = pages
-        self._unread = b""
-
-    def read(self, count: int) -> bytes:
-        page = self._unread or next(self.pages, b"")
-        self._unread = page[count:]
-        return page[:count]
 
 
 def first_damage(file: BinaryIO) -> int | None:
@@ -52,7 +32,7 @@ def _is_intact(page: bytes) -> bool:
     return checksum.to_bytes(4).translate(_MIRRORED) == page[22:26]
 
 
-def _numbered_pages(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+def numbered_pages(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """Each page with its link's number. A link opens with the first pages of all its streams."""
     number, was_first = 0, True
     for page in _pages(file):

@@ -12,6 +12,7 @@ import numpy as np
 from av.container import InputContainer
 
 from vcnac.audio.demuxing import open_parts
+from vcnac.audio.gaps import ALLOWANCE_SECONDS, GapFinder, silence
 from vcnac.audio.integrity import fault_in
 from vcnac.audio.tags import read_tags
 from vcnac.blocks import regroup
@@ -19,8 +20,8 @@ from vcnac.folders import find_files
 from vcnac.layouts import SUPPORTED, Layout, layout_of, layout_with, mix_matrix
 
 _SOUND = "aac ac3 aif aifc aiff amr ape au bwf caf dts eac3 flac m4a m4b mka mp2 mp3 oga ogg opus"
-_SOUND += " rf64 w64 wav wma wv"
-_FILM = "avi m2ts m4v mkv mov mp4 webm"
+_SOUND += " rf64 tta w64 wav wma wv"
+_FILM = "3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts vob webm wmv"
 AUDIO_SUFFIXES = frozenset(f".{name}" for name in f"{_SOUND} {_FILM}".split())
 
 # Lossy formats count their encoder's start-up and padding in the length that they state.
@@ -43,7 +44,7 @@ class AudioReader:
         options = options or ReadOptions()
         self.warnings: list[str] = []
         self._recover, self._track = options.recover, options.track
-        self._samples = 0
+        self._samples = self._gap_samples = 0
         self._is_pipe = not (source.is_file() if isinstance(source, Path) else source.seekable())
         if isinstance(source, Path) and not self._is_pipe and (fault := fault_in(source)):
             self._damaged(fault)
@@ -78,7 +79,9 @@ class AudioReader:
 
     def _begin(self, part: InputContainer) -> None:
         self._container, self._stream = part, _audio_track(part, self._track)
+        self._gaps = GapFinder(part, self._stream)
         self._first_time: int | None = None
+        self._end_time = 0
 
     def _checked_pieces(self) -> Iterator[np.ndarray]:
         yield from self._part_pieces()
@@ -90,6 +93,9 @@ class AudioReader:
             self._damaged(f"the audio is damaged or cut off at {self._time}")
         if not self._samples:
             raise ValueError("the file holds no samples")
+        if self._gap_samples:
+            seconds = self._gap_samples / self.sample_rate
+            self.warnings.append(f"{seconds:.2f} s of gaps in the audio were filled with silence")
 
     def _part_pieces(self) -> Iterator[np.ndarray]:
         start, pieces = self._samples, self._decoded_pieces()
@@ -125,6 +131,8 @@ class AudioReader:
             for packet in self._container.demux(self._stream):
                 if self._first_time is None:
                     self._first_time = packet.pts
+                if packet.pts is not None:
+                    self._end_time = packet.pts + (packet.duration or 0)
                 # Ogg allows empty packets, but a decoder takes only the untimed one that flushes it.
                 if packet.size or packet.pts is None:
                     yield packet
@@ -145,8 +153,18 @@ class AudioReader:
                     f"the audio changes at {self._time} to {frame.layout.name} at {frame.sample_rate} Hz;"
                     " split it there, or convert it to one layout and sample rate"
                 )
+            if gap := self._gaps.samples_before(frame):
+                pieces += self._filling(gap)
             pieces += [part.to_ndarray().reshape(-1, self._channels).T for part in to_float.resample(frame)]
         return pieces
+
+    def _filling(self, gap: int) -> list[np.ndarray]:
+        audio = self._samples - self._gap_samples
+        if self._gap_samples + gap > audio + ALLOWANCE_SECONDS * self.sample_rate:
+            self._damaged(f"a gap of {gap / self.sample_rate:.0f} s at {self._time} is too much to fill")
+            return []
+        self._gap_samples += gap
+        return silence(self._channels, gap, self.sample_rate)
 
     def _stated_samples(self) -> int | None:
         stream, kind, codec = self._stream, self._container.format.name, self._stream.codec_context.name
@@ -162,6 +180,9 @@ class AudioReader:
         """Check the length against the one that the file states, and return any silence that is owed."""
         kind, codec = self._container.format.name, self._stream.codec_context.name
         slack = 0 if kind in ("aiff", "flac") else _LOSSY_SLACK_SECONDS * self.sample_rate
+        if "mp4" in kind and self._stream.time_base:  # Its length counts the gaps that stay unfilled too.
+            ticks = self._end_time - (self._stream.start_time or 0)
+            samples = max(samples, round(ticks * self._stream.time_base * self.sample_rate))
         if stated - samples > slack:
             self._damaged(
                 f"the file is cut off or damaged: it holds {samples / self.sample_rate:.2f} s"

@@ -8,6 +8,7 @@ from typing import BinaryIO, Self, cast
 import av
 import numpy as np
 
+from vcnac.audio.outlet import Outlet
 from vcnac.layouts import Layout
 
 # Each format's depths and FFmpeg's encoder for them. The first depth, the default, loses the least.
@@ -56,12 +57,12 @@ class AudioWriter:
             raise ValueError(f"{file_format.name} has a fixed channel order; write WAV for another")
         self._av_layout = layout.name if labelled else f"{layout.channels} channels"
         self.clipped_samples = 0
-        self._file, self._layout, self._depth = file, layout, file_format.depth
+        self._file, self._layout, self._depth = Outlet(file), layout, file_format.depth
         # "bitexact" keeps FFmpeg's version out of the tags.
         options = {"fflags": "+bitexact+flush_packets"} | (
             {"rf64": "auto"} if file_format.name == "wav" else {}
         )
-        self._container = av.open(file, "w", format=file_format.name, container_options=options)
+        self._container = av.open(self._file, "w", format=file_format.name, container_options=options)
         self._container.metadata.update(tags or {})
         stream = self._container.add_stream(
             _ENCODERS[file_format.name][self._depth],
@@ -82,6 +83,7 @@ class AudioWriter:
         else:
             self._container.mux(self._stream.encode(None))
             self._container.close()
+            self._file.flush()
 
     def write(self, audio: np.ndarray) -> None:
         """Append float audio [channels, samples]."""
