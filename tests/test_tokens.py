@@ -199,3 +199,18 @@ def test_the_help_does_not_import_pyarrow():
     command = [sys.executable, "-X", "importtime", "-m", "vcnac", "tokenize", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--prune" in result.stdout and "pyarrow" not in result.stderr and "torch" not in result.stderr
+
+
+def test_arguments_of_the_wrong_type_raise_value_error(codec, tmp_path):
+    codes, audio = made_up(5), clip(2, 0.01)
+    for call, cause in [
+        (lambda: codec.encode(audio, RATE, layout=["stereo"]), "layout"),
+        (lambda: codec.encode(audio, RATE, codebooks=True), "codebooks"),
+        (lambda: tokens.pad_batch([codes.tokens]), "Codes"),
+        (lambda: tokens.pad_batch(codes), "Codes"),
+        (lambda: tokens.crop(codes.tokens, 0, 1), "Codes"),
+        (lambda: tokens.random_crop(codes.tokens, 1), "Codes"),
+        (lambda: tokens.write_store(tmp_path / "store", [("a", codes)], codec), "model_id"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            call()

@@ -77,7 +77,7 @@ _STAND_INS: dict[str, tuple[str, ...]] = {
 
 def layout_named(name: str | Layout) -> Layout:
     name = name.name if isinstance(name, Layout) else name
-    if name not in LAYOUTS:
+    if not isinstance(name, str) or name not in LAYOUTS:
         raise ValueError(f"layout {name!r} is not supported; the layouts are {SUPPORTED}")
     return LAYOUTS[name]
 

@@ -40,7 +40,7 @@ def sample_count(frames: int, sample_rate: int) -> int:
 
 def codebooks_for(bitrate: float) -> int:
     """The number of codebooks whose rate is nearest to `bitrate`, in kbit/s."""
-    if not isinstance(bitrate, Real):
+    if not isinstance(bitrate, Real) or isinstance(bitrate, bool):
         raise ValueError(f"the bitrate must be a number, not {bitrate!r}")
     stages = (bitrate * 1000 / FRAME_RATE - FIRST_TOKEN_BITS) / TOKEN_BITS
     if not -0.5 <= stages < MAX_CODEBOOKS - 0.5:
@@ -60,8 +60,13 @@ def chosen_codebooks(bitrate: float | None, codebooks: int | None) -> int:
     return DEFAULT_CODEBOOKS if codebooks is None else codebooks
 
 
+def is_whole(number: object) -> bool:
+    """Python counts True as an integer, but PyTorch does not."""
+    return isinstance(number, Integral) and not isinstance(number, bool)
+
+
 def check_codebooks(codebooks: int, most: int = MAX_CODEBOOKS) -> None:
-    if not isinstance(codebooks, Integral) or not 1 <= codebooks <= most:
+    if not is_whole(codebooks) or not 1 <= codebooks <= most:
         raise ValueError(
             f"codebooks must be a whole number from 1 to {most} ({bitrate_of(most):g} kbit/s), "
             f"not {codebooks!r}"
@@ -69,13 +74,13 @@ def check_codebooks(codebooks: int, most: int = MAX_CODEBOOKS) -> None:
 
 
 def check_effort(effort: int) -> None:
-    if not isinstance(effort, Integral) or not 1 <= effort <= MAX_EFFORT:
+    if not is_whole(effort) or not 1 <= effort <= MAX_EFFORT:
         raise ValueError(f"effort must be a whole number from 1 to {MAX_EFFORT}, not {effort!r}")
 
 
 def check_sample_rate(rate: int) -> int:
     """Returns it as a Python integer: a NumPy one would overflow in the frame arithmetic."""
-    if not isinstance(rate, Integral) or not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
+    if not is_whole(rate) or not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
         raise ValueError(
             f"the sample rate must be a whole number from {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE} Hz, "
             f"not {rate!r}"

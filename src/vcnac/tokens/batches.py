@@ -1,7 +1,6 @@
 """Clips of any length, cut and stacked for training."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import NamedTuple
 
 import torch
@@ -25,8 +24,8 @@ class Batch(NamedTuple):
 
 def crop(codes: Codes, start: int, frames: int) -> Codes:
     """`frames` frames from frame `start`, or as many as are left."""
-    length = codes.tokens.shape[1]
-    if not isinstance(start, Integral) or not 0 <= start < length:
+    length = _length(codes)
+    if not rates.is_whole(start) or not 0 <= start < length:
         raise ValueError(f"start must be one of the clip's {length} frames, not {start!r}")
     _check_frames(frames)
     tokens = codes.tokens[:, start : start + frames].clone()  # A view would keep the whole clip in memory.
@@ -38,21 +37,30 @@ def crop(codes: Codes, start: int, frames: int) -> Codes:
 def random_crop(codes: Codes, frames: int, generator: torch.Generator | None = None) -> Codes:
     """`frames` frames from anywhere in the clip, or all of a shorter one."""
     _check_frames(frames)
-    starts = max(codes.tokens.shape[1] - frames, 0) + 1
+    starts = max(_length(codes) - frames, 0) + 1
     return crop(codes, int(torch.randint(starts, (), generator=generator)), frames)
 
 
 def pad_batch(clips: Sequence[Codes], pad: int = PAD) -> Batch:
     """Stacks clips, with `pad` after the shorter ones. It serves as a DataLoader's `collate_fn`."""
+    if isinstance(clips, Codes):
+        raise ValueError("a batch needs a list of Codes, not one alone")
+    frames = [_length(clip) for clip in clips]
     counts = {len(clip.tokens) for clip in clips}
     if len(counts) != 1:
         raise ValueError(f"a batch needs clips with one number of codebooks, not {sorted(counts) or 'none'}")
     tokens = pad_sequence([clip.tokens.T for clip in clips], batch_first=True, padding_value=pad)
-    lengths = tokens.new_tensor([clip.tokens.shape[1] for clip in clips])
+    lengths = tokens.new_tensor(frames)
     mask = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
     return Batch(tokens.mT.contiguous(), mask, [clip.layout for clip in clips])
 
 
+def _length(codes: Codes) -> int:
+    if not isinstance(codes, Codes):
+        raise ValueError(f"a clip must be Codes, not {type(codes).__name__}; use Codes(tokens, layout)")
+    return codes.tokens.shape[1]
+
+
 def _check_frames(frames: int) -> None:
-    if not isinstance(frames, Integral) or frames < 1:
+    if not rates.is_whole(frames) or frames < 1:
         raise ValueError(f"frames must be a whole number from 1, not {frames!r}")

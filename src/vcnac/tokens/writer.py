@@ -53,6 +53,8 @@ class ShardWriter:
 
 def write_store(store: str | Path, clips: Iterable[tuple[str | Path, Codes]], model_id: str) -> None:
     """Makes a new store of (path, codes) pairs. `model_id` is that of the codec that made the codes."""
+    if not isinstance(model_id, str):
+        raise ValueError(f"model_id must be a string, such as codec.model_id, not {type(model_id).__name__}")
     store = Path(store)
     if find_shards(store):
         raise ValueError(f"{store} already holds a token store")
