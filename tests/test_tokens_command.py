@@ -105,7 +105,7 @@ def test_a_rerun_does_only_new_and_changed_files(run, codec):
     record("new.wav")
     record("b.flac", "mono", 8000)
     os.utime("audio/a.wav", (1, 1))
-    assert "3 added" in run()
+    assert "1 added, 2 replaced" in run()
     assert_store_matches_corpus(codec, [*FILES, "new.wav"])
 
 
@@ -114,6 +114,43 @@ def test_clips_of_deleted_files_stay_until_pruned(run):
     shutil.rmtree("audio/deep")
     assert "no longer in audio: 2; --prune" in run() and stored_paths() == sorted(FILES)
     assert "2 dropped" in run("--codebooks 3 --prune") and stored_paths() == ["a.wav", "b.flac", "e.wav"]
+
+
+def test_clips_behind_a_dangling_link_are_never_pruned(run):
+    Path("audio/deep").rename("disk")
+    Path("audio/deep").symlink_to("../disk")
+    Path("audio/a.wav").rename("a.wav")
+    Path("audio/a.wav").symlink_to("../a.wav")
+    run()
+    Path("a.wav").unlink()
+    Path("audio/code.ts").write_text("export const answer: number = 42;\n")
+    messages = run("--codebooks 3 --prune", 1)
+    assert "a.wav: No such file" in messages and "code.ts: not an audio" in messages
+    assert "0 added, 0 replaced" in messages and "4 unchanged, 0 dropped, 2 failed" in messages
+    Path("disk").rename("unmounted")
+    assert "deep leads nowhere" in run("--codebooks 3 --prune", 1) and stored_paths() == sorted(FILES)
+
+
+def test_another_folder_drops_no_clips_unless_forced(run):
+    run()
+    before = store_files()
+    record("../dev/a.wav")
+    assert "audio, and dev would replace or prune 1 of them" in run(status=1, places="dev -o store")
+    assert store_files() == before
+
+    Path("dev/a.wav").rename("dev/new.wav")
+    assert "1 added" in run(places="dev -o store")
+    for folder in ("dev", "audio"):
+        assert "--force" in run("--codebooks 3 --prune", 1, f"{folder} -o store")
+    assert "1 dropped" in run("--codebooks 3 --prune --force") and stored_paths() == sorted(FILES)
+
+
+def test_a_moved_corpus_is_known_by_its_unchanged_files(run):
+    run()
+    Path("audio").rename("moved")
+    assert "5 unchanged" in run(places="moved -o store")
+    os.utime("moved/e.wav", (1, 1))
+    assert "0 added, 1 replaced" in run(places="moved -o store")
 
 
 def test_a_doubled_shard_is_removed(run):
@@ -205,7 +242,7 @@ def test_two_processes_finish_what_a_killed_one_began(run, codec):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
     result = subprocess.run([*torchrun, "-m", "vcnac", *command], capture_output=True, text=True)
     assert result.returncode == 1 and result.stderr.count("f.wav: the input is empty") == 1
-    assert "4 added" in result.stderr and "1 unchanged, 1 failed" in result.stderr
+    assert "3 added, 1 replaced" in result.stderr and "1 unchanged, 1 failed" in result.stderr
     assert len({shard.name.split("-")[0] for shard in Path("store").glob("*.parquet")}) == 3
     assert not list(Path("store").glob("*.part"))
     assert_store_matches_corpus(codec)

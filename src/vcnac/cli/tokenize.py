@@ -18,6 +18,9 @@ def tokenize(
     codebooks: Codebooks = None,
     effort: Effort = DEFAULT_EFFORT,
     prune: Annotated[bool, Option("--prune", help="Drop the clips whose file is no longer in DIR.")] = False,
+    force: Annotated[
+        bool, Option("--force", "-f", help="The corpus has moved to DIR, which may replace and prune clips.")
+    ] = False,
     model: Model = None,
     device: Device = None,
     quiet: Quiet = False,
@@ -52,7 +55,7 @@ def tokenize(
                 bar.total = total
                 bar.update(done - bar.n)
 
-            outcome = tokenize_folder(codec, corpus, store, codebooks, effort, prune, progress)
+            outcome = tokenize_folder(codec, corpus, store, codebooks, effort, prune, progress, moved=force)
     if not team.leads:
         return  # The leader speaks for the job, in its exit status too.
     if outcome.missing and not prune:
@@ -60,8 +63,8 @@ def tokenize(
     if not quiet:
         speed = outcome.seconds / (time.perf_counter() - started)
         say(
-            f"{store}: {outcome.added} added ({outcome.seconds:.1f} s, {speed:.1f}x real time),"
-            f" {outcome.unchanged} unchanged"
+            f"{store}: {outcome.added} added, {outcome.replaced} replaced"
+            f" ({outcome.seconds:.1f} s, {speed:.1f}x real time), {outcome.unchanged} unchanged"
             + (f", {outcome.missing} dropped" if prune else "")
             + (f", {len(outcome.failures)} failed (see {store / FAILURES})" if outcome.failures else "")
         )

@@ -23,7 +23,7 @@ from vcnac.files.job import file_steps
 from vcnac.layouts import Layout
 from vcnac.overlap import one_ahead
 from vcnac.tokens import processes
-from vcnac.tokens.planning import Plan, find_sources, prepare_store
+from vcnac.tokens.planning import Plan, list_corpus, prepare_store
 from vcnac.tokens.reading import Clip, Failure, read_batches
 from vcnac.tokens.shards import Origin, Source
 from vcnac.tokens.writer import ShardWriter
@@ -40,8 +40,9 @@ class Outcome:
     """Of all processes together."""
 
     added: int
+    replaced: int
     seconds: float
-    """Of the audio added."""
+    """Of the clips added and replaced."""
     unchanged: int
     missing: int
     failures: list[Failure]
@@ -55,8 +56,13 @@ def tokenize_folder(
     effort: int = rates.DEFAULT_EFFORT,
     prune: bool = False,
     progress: Progress = lambda done, total, failures: None,
+    moved: bool = False,
 ) -> Outcome:
-    """With `prune`, rows whose file is gone are dropped. In a process group, every process must call this."""
+    """In a process group, every process must call this.
+
+    With `prune`, rows whose file is gone are dropped. With `moved`, `corpus` may replace and prune rows
+    that came from another folder.
+    """
     rates.check_codebooks(codebooks, codec.model.max_codebooks)
     rates.check_effort(effort)
     corpus, store, origin = Path(corpus), Path(store), Origin(codec.model_id, int(codebooks))
@@ -65,14 +71,15 @@ def tokenize_folder(
     with ExitStack() as lock:
 
         def prepare() -> Plan:
-            sources = find_sources(corpus)
+            listing = list_corpus(corpus)
             _lock(store, lock)
-            return prepare_store(store, origin, sources, prune)
+            return prepare_store(store, origin, listing, prune, moved)
 
         plan = processes.from_leader(prepare)
         share = processes.own_share(plan.sources)
         done, seconds = 0, 0.0
-        failures: list[Failure] = []
+        failures = list(processes.own_share(plan.unreachable))
+        progress(done, len(share), failures.copy())
         with ShardWriter(store, origin) as writer:
             for coded, failed in _encode_all(codec, corpus, share, codebooks, effort):
                 writer.add(coded)
@@ -85,7 +92,9 @@ def tokenize_folder(
         failures = sorted(failure for _, failed in results for failure in failed)
         processes.from_leader(lambda: _list_failures(store / FAILURES, failures))
     seconds = sum(seconds for seconds, _ in results)
-    return Outcome(len(plan.sources) - len(failures), seconds, plan.unchanged, plan.missing, failures)
+    replaced = len(plan.changed - {failure.path for failure in failures})
+    added = len(plan.sources) + len(plan.unreachable) - len(failures) - replaced
+    return Outcome(added, replaced, seconds, plan.unchanged, plan.missing, failures)
 
 
 def _lock(store: Path, held: ExitStack) -> None:
