@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -307,6 +308,29 @@ def test_a_signal_stops_the_files_under_way_and_starts_no_more(monkeypatch, tmp_
     with pytest.raises(runner.Stopped):
         runner.run(jobs, work, quiet=True)
     assert 1 <= len(stopped) == len(begun) - 1 < 10
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGHUP")
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_hang_up_leaves_no_unfinished_file_and_nohup_is_respected(tmp_path, nohup):
+    def work(source, target, progress):
+        with job.open_output(target):
+            signal.raise_signal(signal.SIGHUP)
+        return job.Report(MONO, 1, 1, [])
+
+    previous = signal.signal(signal.SIGHUP, signal.SIG_IGN if nohup else lambda *_: None)
+    try:
+        with suppress(runner.Stopped):
+            runner.run([(tmp_path / "in", tmp_path / "out")], work, quiet=True)
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"] * nohup
+
+
+def test_absurd_times_are_refused(refuses, tmp_path):
+    (tmp_path / "a.vcn").touch()
+    refuses("decode a.vcn --start 1e308", "the start must")
+    refuses("decode a.vcn --duration 1e308", "the duration must")
 
 
 def test_clashes_are_caught_before_any_work(refuses, loads, tmp_path):

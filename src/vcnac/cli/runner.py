@@ -137,10 +137,16 @@ def _name(path: Path, pipe_name: str) -> str:
 def _stopping_cleanly() -> Iterator[None]:
     """Turn signals into an exception, so that unfinished outputs are removed on the way out."""
 
+    # Windows has no SIGHUP, and `nohup` has chosen to ignore it.
+    hang_up = getattr(signal, "SIGHUP", None)
+    hang_ups = [hang_up] if hang_up and signal.getsignal(hang_up) != signal.SIG_IGN else []
+
     def stop(*_: object) -> None:
+        for number in hang_ups:  # A closing terminal sends two, and the second would cut the tidying short.
+            signal.signal(number, signal.SIG_IGN)
         raise Stopped
 
-    previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM, *hang_ups)}
     try:
         yield
     finally:

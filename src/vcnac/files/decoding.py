@@ -24,6 +24,9 @@ from vcnac.rates import bitrate_of, check_sample_rate
 if TYPE_CHECKING:
     from vcnac.codec import Codec
 
+_MAX_SECONDS = 1e9
+"""Longer than any recording, and short enough to count in samples."""
+
 
 @dataclass(frozen=True)
 class DecodeOptions:
@@ -40,10 +43,12 @@ class DecodeOptions:
     def __post_init__(self) -> None:
         if self.sample_rate is not None:
             check_sample_rate(self.sample_rate)
-        if not 0 <= self.start < math.inf:
-            raise ValueError(f"the start must be 0 seconds or more, not {self.start}")
-        if self.duration is not None and not 0 < self.duration < math.inf:
-            raise ValueError(f"the duration must be more than 0 seconds, not {self.duration}")
+        if not 0 <= self.start <= _MAX_SECONDS:
+            raise ValueError(f"the start must be from 0 to {_MAX_SECONDS:g} seconds, not {self.start}")
+        if self.duration is not None and not 0 < self.duration <= _MAX_SECONDS:
+            raise ValueError(
+                f"the duration must be above 0 and at most {_MAX_SECONDS:g} seconds, not {self.duration}"
+            )
 
 
 def decode_file(
