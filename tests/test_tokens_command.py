@@ -27,13 +27,13 @@ FILES = {
     "e.wav": ("mono", 48000, 0.001),
 }
 
-# Dies with two shards in place and a third written but not yet renamed.
+# Dies with `.corpus` and two shards in place, and a third written but not yet renamed.
 KILLED_RUN = """
 import os, signal, sys
 from vcnac.cli import main
 from vcnac.tokens import writer
 
-writer.SHARD_ROWS, lives = 1, iter([True, True])
+writer.SHARD_ROWS, lives = 1, iter([True] * 3)
 os.fsync = lambda _: next(lives, False) or os.kill(os.getpid(), signal.SIGKILL)
 main(sys.argv[1:])
 """
