@@ -231,8 +231,9 @@ def test_sources_come_from_folder_names_or_a_toml_file(data, tmp_path):
 def test_an_unreadable_file_is_named_and_skipped(tmp_path, caplog):
     write_audio(tmp_path / "good.wav", film(0.5), RATE, SURROUND)
     (tmp_path / "bad.wav").write_text("not audio")
+    (tmp_path / "link.wav").symlink_to("gone.wav")
     corpus = Corpus(find_sources(tmp_path), tmp_path / "cache")
-    assert "bad.wav" in caplog.text
+    assert "bad.wav" in caplog.text and "link.wav" in caplog.text
     assert Mixer(corpus, 4800, 0).clip(STEREO).any()
 
 

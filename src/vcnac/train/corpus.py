@@ -27,9 +27,8 @@ class Pack:
     """One source's recordings, end to end at their own rates, as 16-bit samples in one file."""
 
     def __init__(self, source: Source, cache: Path) -> None:
-        stamps = [
-            (str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in source.files
-        ]
+        present = filter(Path.exists, source.files)  # a broken link is named and skipped when it is read
+        stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in present]
         name = hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
         samples, index = cache / f"{name}.pcm", cache / f"{name}.npy"
         if not (index.exists() and samples.exists()):
