@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,10 @@ import vcnac
 from vcnac.model.config import ModelConfig
 from vcnac.model.spectral import SpectralModel
 from vcnac.model.weights import save_model
+
+# Two test processes run side by side, and OpenMP's threads are very slow when they share a core.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 TINY = ModelConfig(width=32, stream_blocks=1, attention_heads=2, patch_width=8)
 
