@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import TINY
-from sounds import RATE, clip, film, music, round_trip
+from sounds import RATE, clip, film, music, round_trip, si_sdr, speech
 from torch.utils.flop_counter import FlopCounterMode
 
 import vcnac
@@ -18,6 +18,7 @@ from vcnac.model.weights import build_model
 from vcnac.train import monitor
 from vcnac.train.batches import Batch
 from vcnac.train.objective import Objective
+from vcnac.train.optimiser import Optimiser
 from vcnac.train.presets import preset_named
 from vcnac.train.run import open_run
 
@@ -51,6 +52,29 @@ def test_the_whole_recipe_steps_through_every_layout_and_then_codes(tmp_path, mo
     for network, old in zip(networks, before, strict=True):
         assert (torch.nn.utils.parameters_to_vector(network.parameters()) != old).float().mean() > 0.8
     assert round_trip(vcnac.load(tmp_path / "run"), film(0.11)).shape == (6, 5280)
+
+
+@pytest.mark.parametrize("decoder_width", [128, 96], ids=["equal widths", "the paper's proportions"])
+def test_an_untrained_model_already_passes_some_of_its_input(decoder_width):
+    torch.manual_seed(0)
+    model = build_model(replace(SMALL.model, decoder_width=decoder_width)).eval()
+    noise = np.random.default_rng(0).normal(0, 0.1, RATE).astype(np.float32)
+    assert si_sdr(noise, round_trip(vcnac.Codec(model, ""), noise)) > -27  # chance is about -47 dB
+
+
+def test_training_learns_phase_and_keeps_the_tokens_varied():
+    torch.manual_seed(0)
+    model = build_model(SMALL.model)
+    objective, optimiser = Objective(model, replace(SMALL.loss, downmix=0), False), Optimiser(model, SMALL)
+    audio, rng, length = np.concatenate([speech(3), music(3)[:1]]), np.random.default_rng(0), 3 * 1920
+    for step, start in enumerate(rng.integers(2 * RATE - length, size=50)):
+        loss = sum(objective(Batch(torch.from_numpy(audio[:, None, start : start + length]))).terms.values())
+        loss.backward()
+        optimiser.update(step, loss)
+    codec, unseen = vcnac.Codec(model.eval(), ""), audio[0, 2 * RATE :]
+    codes = codec.encode(unseen, RATE)
+    assert si_sdr(unseen, codec.decode(codes)) > -12
+    assert len(codes.tokens[0].unique()) > 8
 
 
 def test_the_convolutions_see_no_further_than_stated(small):
@@ -117,7 +141,14 @@ def test_no_attention_leaves_no_path_between_refined_channels(tiny_model, attent
     model = build_model(replace(TINY, attention=attention))
     model.load_state_dict(trained.state_dict(), strict=False)
     encoding = model.analyse(torch.from_numpy(music(0.14))[None], 26, Past())
-    belief, second = encoding.belief, torch.tensor([0.0, 1]).view(2, 1, 1)
-    changed = replace(belief, mean=belief.mean + second[..., None], state=belief.state * (1 - second))
-    first, again = (model.finisher(b, encoding.level, Past()).log_variance[:, 0] for b in (belief, changed))
+    belief, state, second = (
+        encoding.detail.focused,
+        encoding.detail.state,
+        torch.tensor([0.0, 1]).view(2, 1, 1),
+    )
+    changed = replace(belief, mean=belief.mean + second[..., None]), state * (1 - second)
+    first, again = (
+        model.finisher(*inputs, encoding.level, Past())[0].log_variance[:, 0]
+        for inputs in ((belief, state), changed)
+    )
     assert torch.allclose(first, again, atol=1e-5) != attention

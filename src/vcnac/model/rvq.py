@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 from vcnac.model.layers import linear
 
+FIRST_STEP, LEFT_OVER = 1.5, 0.66
+"""For 4096 random entries in 16 dimensions: about the best gain, and the share of a slice that it leaves."""
+
 
 def _argmax(scores: Tensor, group: int = 64) -> Tensor:
     """In two steps, since on a CPU `amax` is vectorised and `argmax` is not."""
@@ -51,6 +54,23 @@ class ResidualQuantiser(nn.Module):
     def __init__(self, width: int, entries: Sequence[int], lookup: int) -> None:
         super().__init__()
         self.stages = nn.ModuleList(Stage(width, size, lookup) for size in entries)
+
+    @torch.no_grad()
+    def start_as_identity(self) -> None:
+        """Makes the output approximate a latent of unit size. Random projections would scramble it.
+
+        The stages take orthogonal slices of the latent in turn, then go round again in finer steps.
+        """
+        stages = [cast(Stage, stage) for stage in self.stages]
+        lookup, width = stages[0].down.weight.shape
+        count = min(max(width // lookup, 1), len(stages))
+        for turn, first in enumerate(range(0, len(stages), count)):
+            slices = nn.init.orthogonal_(torch.zeros(count * lookup, width)).split(lookup)
+            for stage, basis in zip(stages[first:], slices, strict=False):
+                stage.down.weight.copy_(basis)
+                stage.up.weight.copy_(basis.T * FIRST_STEP * LEFT_OVER**turn)
+                stage.down.bias.zero_()
+                stage.up.bias.zero_()
 
     def forward(self, latent: Tensor, stages: int) -> tuple[Tensor, Tensor, Tensor]:
         """Tokens [..., stages] for a latent [..., width], what they decode to, and the two mean losses."""

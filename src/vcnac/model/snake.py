@@ -1,6 +1,7 @@
 """DAC's convolutional encoder and decoder, with VCNAC's strides."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
@@ -65,3 +66,29 @@ def snake_decoder(inputs: int, width: int, channels: int) -> nn.Sequential:
         layers += [Snake(width), _normed(up), *(ResidualUnit(width // 2, dilation) for dilation in DILATIONS)]
         width //= 2
     return nn.Sequential(*layers, Snake(width), _conv(width, channels, 7, gain=0.05), nn.Tanh())
+
+
+@torch.no_grad()
+def mirror(encoder: nn.Sequential, decoder: nn.Sequential) -> None:
+    """Starts the decoder as the encoder's transpose, in the features that both have.
+
+    The output is then in phase with the input from the first step. Otherwise it is noise to the spectral
+    losses, which remove it soonest by making the latent constant.
+    """
+    downs, ups = (
+        [layer for layer in network if isinstance(layer, nn.Conv1d | nn.ConvTranspose1d)]
+        for network in (encoder, decoder)
+    )
+    # Orthogonal weights are undone by their transpose, as far as the widths allow.
+    for down in downs[1:-1]:
+        down.weight = nn.init.orthogonal_(torch.empty_like(down.weight))
+    downs[-1].weight = F.pad(nn.init.orthogonal_(torch.empty_like(downs[-1].weight[..., :1])), (1, 1))
+    for down, up in zip(downs, reversed(ups), strict=True):
+        source, weight = down.weight, up.weight.clone()
+        if not up.transposed:
+            source = F.pad(
+                source.transpose(0, 1).flip(-1), 2 * [up.kernel_size[0] // 2 - down.kernel_size[0] // 2]
+            )
+        shared = tuple(slice(min(sizes)) for sizes in zip(source.shape, weight.shape, strict=True))
+        weight[shared] = source[shared] * (weight[shared].norm() / source[shared].norm())
+        up.weight = weight

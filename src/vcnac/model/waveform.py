@@ -12,7 +12,7 @@ from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig
 from vcnac.model.past import Past
 from vcnac.model.skeleton import MAX_CHANNELS, Skeleton
-from vcnac.model.snake import REACH_FRAMES, snake_decoder, snake_encoder
+from vcnac.model.snake import REACH_FRAMES, mirror, snake_decoder, snake_encoder
 from vcnac.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES, token_bits
 
 INPUT_GAIN = 10
@@ -32,6 +32,8 @@ class WaveformModel(Model):
             config, [2**bits for bits in token_bits(self.max_codebooks)], self.renders_layouts
         )
         self.stream_decoder = snake_decoder(config.width, config.decoder_width, self.stream_channels)
+        mirror(self.stream_encoder, self.stream_decoder)
+        self.skeleton.quantiser.start_as_identity()
 
     @property
     def context_frames(self) -> int:
