@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 import vcnac
 from vcnac.audio import read_audio
@@ -33,9 +34,11 @@ def main(preset: str = "paper-small", steps: str = "1500") -> None:
     objective = Objective(model, replace(config.loss, downmix=0), config.mixed_precision)
     optimiser, codec = Optimiser(model, config), vcnac.Codec(model, "")
     rng, length = np.random.default_rng(0), config.frames * FRAME_SAMPLES + MDCT.MARGIN
+    padded, frames = F.pad(torch.from_numpy(clips), (0, MDCT.MARGIN)), SAMPLE_RATE // FRAME_SAMPLES
     for step in range(1, config.steps + 1):
-        start = rng.integers((SAMPLE_RATE - length) // FRAME_SAMPLES + 1) * FRAME_SAMPLES
-        loss = sum(objective(Batch(torch.from_numpy(clips[..., start : start + length]))).terms.values())
+        # Excerpts that would overhang are moved inside, so that the ends are trained as much as the middle.
+        start = np.clip(rng.integers(1 - config.frames, frames), 0, frames - config.frames) * FRAME_SAMPLES
+        loss = sum(objective(Batch(padded[..., start : start + length])).terms.values())
         loss.backward()
         optimiser.update(step - 1, loss)
         if step % 50 == 0:
