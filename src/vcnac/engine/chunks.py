@@ -17,7 +17,7 @@ from vcnac.model.base import Model
 from vcnac.model.past import Past
 
 # A chunk's size is counted in stream-frames: clips times channels times frames.
-CPU_CHUNK = 540
+CPU_CHUNK = 380
 """Enough to be fast, and few enough to stay in the cache."""
 GPU_CHUNK = 30_000
 """Enough that launching the kernels takes less time than running them."""
