@@ -28,6 +28,9 @@ class Model(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    def initialise(self) -> None:
+        """Improves on the layers' random start. Loading a model skips this."""
+
     @property
     @abstractmethod
     def context_frames(self) -> int:

@@ -28,7 +28,7 @@ class Skeleton(nn.Module):
     def __init__(self, config: ModelConfig, entries: Sequence[int], renders_layouts: bool = False) -> None:
         super().__init__()
         self.config, self.renders_layouts, width = config, renders_layouts, config.width
-        count = sum(FIRST_EMBEDDING) if renders_layouts else MAX_CHANNELS
+        count = FIRST_EMBEDDING[MAX_CHANNELS] + MAX_CHANNELS if renders_layouts else MAX_CHANNELS
         self.embedding_in, self.embedding_out = (
             nn.Parameter(nn.init.orthogonal_(torch.empty(count, width), gain=0.5)[:, None]) for _ in range(2)
         )

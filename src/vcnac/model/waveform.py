@@ -13,7 +13,7 @@ from vcnac.model.config import ModelConfig
 from vcnac.model.past import Past
 from vcnac.model.skeleton import MAX_CHANNELS, Skeleton
 from vcnac.model.snake import REACH_FRAMES, mirror, snake_decoder, snake_encoder
-from vcnac.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES, token_bits
+from vcnac.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES, codebook_sizes
 
 INPUT_GAIN = 10
 """Brings ordinary audio to about unit size."""
@@ -28,10 +28,10 @@ class WaveformModel(Model):
         super().__init__(config)
         self.stream_channels = MAX_CHANNELS if config.concatenate else 1
         self.stream_encoder = snake_encoder(self.stream_channels, config.encoder_width, config.width)
-        self.skeleton = Skeleton(
-            config, [2**bits for bits in token_bits(self.max_codebooks)], self.renders_layouts
-        )
+        self.skeleton = Skeleton(config, codebook_sizes(self.max_codebooks), self.renders_layouts)
         self.stream_decoder = snake_decoder(config.width, config.decoder_width, self.stream_channels)
+
+    def initialise(self) -> None:
         mirror(self.stream_encoder, self.stream_decoder)
         self.skeleton.quantiser.start_as_identity()
 

@@ -28,6 +28,13 @@ _MISMATCH = "its weights do not match its config"
 
 
 def build_model(config: ModelConfig) -> Model:
+    """An untrained model."""
+    model = _of_kind(config)
+    model.initialise()
+    return model
+
+
+def _of_kind(config: ModelConfig) -> Model:
     return SpectralModel(config) if config.streams == "spectral" else WaveformModel(config)
 
 
@@ -51,7 +58,7 @@ def load_model(path: Path) -> tuple[Model, str]:
 def _restored(config: ModelConfig, tensors: dict[str, Tensor]) -> Model:
     # Loading must not change what a seeded program draws next.
     with torch.random.fork_rng([]), _BlankLayers(sum(t.numel() for t in tensors.values())):
-        model = build_model(config)
+        model = _of_kind(config)
     if {name: t.shape for name, t in model.state_dict().items()} != {
         name: t.shape for name, t in tensors.items()
     }:
