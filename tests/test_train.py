@@ -26,6 +26,7 @@ from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.config import LossWeights
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer
+from vcnac.train.muon import Muon
 from vcnac.train.objective import Objective
 from vcnac.train.run import open_run
 from vcnac.train.sources import find_sources
@@ -286,3 +287,20 @@ def test_the_hand_written_mel_gradient_is_autograds():
     weights = torch.randn_like(plain)
     expected, got = (torch.autograd.grad((power * weights).sum(), audio)[0] for power in (plain, mel(audio)))
     assert torch.allclose(mel(audio), plain, atol=1e-5) and torch.allclose(got, expected, atol=1e-5)
+
+
+def test_muon_takes_the_steps_of_pytorch_s():
+    torch.manual_seed(0)
+    starts = [torch.randn(shape) for shape in ((30, 20), (30, 20), (8, 16))]
+    ours, theirs = ([torch.nn.Parameter(start.clone()) for start in starts] for _ in range(2))
+    batched = Muon(ours, weight_decay=0.05)
+    batched.param_groups[0]["lr"] = 0.01
+    reference = torch.optim.Muon(theirs, 0.01, 0.05, 0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        batched.step()
+        reference.step()
+    for start, one, other in zip(starts, ours, theirs, strict=True):
+        assert (one - other).norm() < 0.05 * (other - start).norm()
