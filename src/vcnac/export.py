@@ -15,9 +15,10 @@ from torch import Tensor, nn
 
 from vcnac.atomic import atomic_write
 from vcnac.codec import Codec
+from vcnac.engine.batches import DecodingBatch
 from vcnac.layouts import Layout
 from vcnac.model.past import Past
-from vcnac.rates import FRAME_SAMPLES, check_codebooks
+from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE, check_codebooks
 
 EXAMPLE_FRAMES = 17
 """Unlike any size in the model, so that the tracer does not take the two for one."""
@@ -81,7 +82,7 @@ class Decoder(Graph):
     def forward(self, tokens: Tensor) -> Tensor:
         """[codebooks, frames] to [channels, whole frames]."""
         latency = self.model.latency
-        then_silence = F.pad(tokens, (0, -(-latency // FRAME_SAMPLES)))
+        then_silence = F.pad(tokens, (0, DecodingBatch.closing_frames(self.model, SAMPLE_RATE)))
         audio = self.model.decode(then_silence.T[None], self.channels, Past())[0]
         return audio[:, latency : latency + tokens.shape[1] * FRAME_SAMPLES]
 
