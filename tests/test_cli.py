@@ -11,11 +11,12 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import soundfile
+from commands import exit_status
 
 import vcnac
 from vcnac import container
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_audio
-from vcnac.cli import main, runner
+from vcnac.cli import runner
 from vcnac.engine import cores
 from vcnac.files import job
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, mix_matrix
@@ -44,10 +45,9 @@ def loads(codec, monkeypatch):
 @pytest.fixture
 def run(loads, capsysbinary):
     def run(command, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(command.split())
+        code = exit_status(*command.split())
         out, err = capsysbinary.readouterr()
-        assert stop.value.code == status, err
+        assert code == status, err
         return out, err.decode()
 
     return run

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from commands import exit_status
 
 from vcnac.audio import write_audio
-from vcnac.cli import main
 from vcnac.evaluate.systems.opus import Opus
 from vcnac.evaluate.systems.own import Vcnac
 from vcnac.layouts import MONO, STEREO, SURROUND
@@ -23,10 +23,9 @@ def run(tmp_path, monkeypatch, capsys, tiny_model):
     Path("in").mkdir()
 
     def run(*arguments, status=0, model=tiny_model):
-        with pytest.raises(SystemExit) as stop:
-            main(["eval", "in", "--out", "report", "--model", str(model), *SLOW_METRICS, *arguments])
+        code = exit_status("eval", "in", "--out", "report", "--model", str(model), *SLOW_METRICS, *arguments)
         out, err = capsys.readouterr()
-        assert stop.value.code == status, err
+        assert code == status, err
         return out, err
 
     return run

@@ -7,24 +7,18 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from commands import exit_status
 from sounds import EXAMPLES, RATE, music, si_sdr
 
 import vcnac
-from vcnac.cli import main
 
 CODEBOOKS = 9  # each further stage makes the export slower
-
-
-def run(*arguments):
-    with pytest.raises(SystemExit) as stop:
-        main(["export", *map(str, arguments)])
-    return stop.value.code
 
 
 @pytest.fixture(scope="module")
 def graphs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("onnx")
-    assert run("-o", folder, "--layout", "stereo", "--codebooks", CODEBOOKS) == 0
+    assert exit_status("export", "-o", folder, "--layout", "stereo", "--codebooks", CODEBOOKS) == 0
     return folder
 
 
@@ -73,5 +67,5 @@ def test_a_graph_names_its_model_and_no_path(codec, graphs, sessions):
     [("--layout stereo", "--force"), ("--layout quad", "mono, stereo or 5.1"), ("--codebooks 81", "1 to 80")],
 )
 def test_mistakes_are_named_before_any_work(graphs, capsys, arguments, message):
-    assert run("-o", graphs, *arguments.split()) == 1
+    assert exit_status("export", "-o", graphs, *arguments.split()) == 1
     assert message in capsys.readouterr().err

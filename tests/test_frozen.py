@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import exit_status
 from sounds import EXAMPLES, round_trip, speech
 
 import vcnac
 from vcnac.audio import read_audio
-from vcnac.cli import main
 from vcnac.container import Reader
 from vcnac.train.checkpoint import Checkpoint
 
@@ -24,11 +24,6 @@ def references():
         return dict(arrays)
 
 
-def run(*arguments):
-    with pytest.raises(SystemExit, match="0"):
-        main(list(map(str, arguments)))
-
-
 @each_file
 def test_a_file_s_tokens_read_back_exactly(references, layout, codebooks):
     with (FROZEN / f"{layout}-{codebooks}.vcn").open("rb") as file:
@@ -38,7 +33,7 @@ def test_a_file_s_tokens_read_back_exactly(references, layout, codebooks):
 
 @each_file
 def test_a_file_decodes_to_its_reference_with_no_option(references, tmp_path, layout, codebooks):
-    run("decode", FROZEN / f"{layout}-{codebooks}.vcn", "-o", tmp_path / "decoded.wav")
+    assert exit_status("decode", FROZEN / f"{layout}-{codebooks}.vcn", "-o", tmp_path / "decoded.wav") == 0
     audio, rate, decoded_layout = read_audio(tmp_path / "decoded.wav")
     assert (rate, decoded_layout.name) == (RATES[layout], layout)
     assert np.abs(audio - references[f"{layout}-{codebooks}-audio"] / 2**15).max() < 2e-4
@@ -58,5 +53,5 @@ def test_the_store_reads_back_exactly_and_decodes(codec, references):
 def test_the_run_loads_as_a_model_and_carries_on(tmp_path):
     assert round_trip(vcnac.load(FROZEN / "run"), speech(0.2)).any()
     folder = shutil.copytree(FROZEN / "run", tmp_path / "run")
-    run("train", "--data", EXAMPLES, "--out", folder, "--steps", 2)
+    assert exit_status("train", "--data", EXAMPLES, "--out", folder, "--steps", 2) == 0
     assert Checkpoint.load(folder).step == 2

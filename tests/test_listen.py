@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import exit_status
 
 from vcnac.audio import read_audio, write_audio
-from vcnac.cli import main
 from vcnac.evaluate.listening import server
 from vcnac.evaluate.listening.analysis import excluded_listeners
 from vcnac.evaluate.listening.stimuli import loudness, low_passed, matched, trials_for
@@ -42,10 +42,9 @@ def study(built, tmp_path, monkeypatch):
 @pytest.fixture
 def run(capsys):
     def run(command, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(["listen", *command.split()])
+        code = exit_status("listen", *command.split())
         out, err = capsys.readouterr()
-        assert stop.value.code == status, err
+        assert code == status, err
         return out + err
 
     return run

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from commands import exit_status
 from filelock import FileLock
 from sounds import clip
 
 import vcnac
 from vcnac.audio import read_audio, write_audio
-from vcnac.cli import main
 from vcnac.layouts import LAYOUTS
 from vcnac.tokens import reading, writer
 
@@ -58,10 +58,9 @@ def run(codec, monkeypatch, capsys):
     monkeypatch.setattr(vcnac, "load", lambda model, device: load(model, device) if model else codec)
 
     def run(options="--codebooks 3", status=0, places="audio -o store"):
-        with pytest.raises(SystemExit) as stop:
-            main(f"tokenize {places} {options}".split())
+        code = exit_status(*f"tokenize {places} {options}".split())
         messages = capsys.readouterr().err
-        assert stop.value.code == status, messages
+        assert code == status, messages
         return messages
 
     return run

@@ -11,12 +11,12 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from commands import exit_status
 from conftest import TINY
 from sounds import RATE, decibels, film, music, round_trip, speech
 
 import vcnac
 from vcnac.audio import read_audio, write_audio
-from vcnac.cli import main
 from vcnac.layouts import MONO, STEREO, SURROUND
 from vcnac.model.spectral import SpectralModel
 from vcnac.train import monitor
@@ -62,10 +62,9 @@ def data(tmp_path_factory):
 
 
 def command(line, capsys, status=0):
-    with pytest.raises(SystemExit) as stop:
-        main(line.split())
+    code = exit_status(*line.split())
     message = capsys.readouterr().err
-    assert stop.value.code == status, message
+    assert code == status, message
     return message
 
 

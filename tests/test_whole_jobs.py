@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from commands import exit_status
 from sounds import RATE, clip, decibels, music, round_trip, speech
 from test_audio import save
 
 from vcnac.audio import read_audio, write_audio
-from vcnac.cli import app, main
+from vcnac.cli import app
 from vcnac.files import decode_file, encode_file
 from vcnac.layouts import MONO
 
@@ -23,12 +24,6 @@ PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def status_of(*arguments):
-    with pytest.raises(SystemExit) as stop:
-        main(arguments)
-    return stop.value.code
 
 
 @pytest.mark.parametrize(
@@ -86,7 +81,7 @@ def test_the_very_short_and_the_nearly_silent_stay_finite_and_small(codec, sampl
 def test_a_second_input_is_never_taken_for_the_output():
     for name in ("a.wav", "b.wav"):
         write_audio(name, speech(0.1), RATE, MONO)
-    assert status_of("encode", "a.wav", "b.wav") == 2
+    assert exit_status("encode", "a.wav", "b.wav") == 2
     assert Path("b.wav").read_bytes() == Path("a.wav").read_bytes()
 
 
@@ -117,15 +112,15 @@ def test_no_dependency_is_capped():
 
 @pytest.mark.parametrize("name", [each.name or each.callback.__name__ for each in app.registered_commands])
 def test_each_commands_help_has_an_example(name, capsys):
-    assert status_of(name, "--help") == 0
+    assert exit_status(name, "--help") == 0
     assert f"\n  vcnac {name} " in capsys.readouterr().out
 
 
 def test_version_and_shell_completion(capsys, monkeypatch):
-    assert status_of("--version") == 0
+    assert exit_status("--version") == 0
     assert capsys.readouterr().out == f"vcnac {PROJECT['version']}\n"
     monkeypatch.setenv("_VCNAC_COMPLETE", "complete_bash")
     monkeypatch.setenv("COMP_WORDS", "vcnac encode --bit")
     monkeypatch.setenv("COMP_CWORD", "2")
-    assert status_of() == 0
+    assert exit_status() == 0
     assert capsys.readouterr().out == "--bitrate\n"
