@@ -14,10 +14,10 @@ import torch.nn.functional as F
 
 import vcnac
 from vcnac.audio import read_audio
+from vcnac.dsp.distances import si_sdr
+from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE
 from vcnac.model.transforms import MDCT
 from vcnac.model.weights import build_model
-from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE
-from vcnac.si_sdr import si_sdr
 from vcnac.train.batches import Batch
 from vcnac.train.objective import Objective
 from vcnac.train.optimiser import Optimiser

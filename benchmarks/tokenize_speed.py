@@ -15,7 +15,7 @@ from speed.recordings import clip_plan, clips_of
 
 import vcnac
 from vcnac.audio import write_audio
-from vcnac.rates import SAMPLE_RATE
+from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.tokens import write_store
 from vcnac.tokens.tokeniser import tokenize_folder
 

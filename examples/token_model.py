@@ -19,9 +19,9 @@ from torch import Tensor, nn
 
 import vcnac
 from vcnac import Codec, Codes
-from vcnac.devices import usable_device
+from vcnac.dsp.rates import FRAME_RATE, codebook_sizes
 from vcnac.layouts import layout_named
-from vcnac.rates import FRAME_RATE, codebook_sizes
+from vcnac.runtime.devices import usable_device
 from vcnac.tokens import PAD, codebook_vectors, crop, delay, pad_batch, random_crop, undelay
 
 LAYOUTS = ["mono", "stereo", "5.1"]

@@ -16,7 +16,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 import vcnac
 from vcnac.audio import find_audio, read_audio
-from vcnac.rates import bitrate_of, check_codebooks
+from vcnac.dsp.rates import bitrate_of, check_codebooks
 
 WHISPER, WHISPER_RATE, WHISPER_SECONDS = "openai/whisper-base", 16_000, 30
 

@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from vcnac.atomic import atomic_write
+from vcnac.storage.atomic import atomic_write
 
 
 def test_the_file_appears_at_the_end_with_ordinary_permissions(tmp_path):

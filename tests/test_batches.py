@@ -8,8 +8,8 @@ import torch
 from sounds import RATE, film, music, si_sdr, speech
 
 import vcnac
-from vcnac.devices import exact_turn_on_gpu
-from vcnac.engine import chunks, resampling
+from vcnac.runtime import chunks, resampling
+from vcnac.runtime.devices import exact_turn_on_gpu
 
 
 @pytest.fixture(params=["side by side", "in turn"])

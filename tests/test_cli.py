@@ -17,9 +17,9 @@ import vcnac
 from vcnac import container
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_audio
 from vcnac.cli import runner
-from vcnac.engine import cores
 from vcnac.files import job
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, mix_matrix
+from vcnac.runtime import cores
 
 VCNAC = [sys.executable, "-c", "from vcnac.cli import main; main()"]
 

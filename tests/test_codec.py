@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sounds import RATE, clip, decibels, film, music, speech
 
 import vcnac
-from vcnac import rates
+from vcnac.dsp import rates
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from vcnac.container import DamagedFileError, Header, Reader, Writer, describe, recover
 from vcnac.container.records import HEADER_BYTES, pack, unpack
+from vcnac.dsp.rates import FRAME_RATE, MAX_CODEBOOKS, bitrate_of, frame_count, token_bits
 from vcnac.layouts import LAYOUTS, STEREO
-from vcnac.rates import FRAME_RATE, MAX_CODEBOOKS, bitrate_of, frame_count, token_bits
 
 MODEL = "00112233445566778899aabbccddeeff"
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)

@@ -8,7 +8,7 @@ import pytest
 
 from vcnac.audio import read_audio
 from vcnac.cli import main
-from vcnac.settings import read_toml, updated
+from vcnac.storage.settings import read_toml, updated
 from vcnac.train.config import TrainConfig
 
 ROOT = Path(__file__).parents[1]

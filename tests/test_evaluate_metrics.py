@@ -3,14 +3,13 @@ import runpy
 import numpy as np
 import pytest
 
-from vcnac import mel
 from vcnac.audio import write_audio
+from vcnac.dsp.distances import SCALES, mel_filters, si_sdr
 from vcnac.evaluate import distances, perceptual
 from vcnac.evaluate.clips import Clip
 from vcnac.evaluate.metrics import MEASURED, metrics_for, score
 from vcnac.evaluate.statistics import CodebookUse, Mean
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND
-from vcnac.si_sdr import si_sdr
 
 RATE = 48_000
 TIME = np.arange(RATE) / RATE
@@ -45,7 +44,7 @@ def test_only_si_snr_forgives_an_offset():
 
 def test_ten_times_the_level_adds_one_to_the_mel_distance_at_each_scale():
     # Short windows leave some low bands without a bin, and those differ by nothing.
-    filled = sum(mel.mel_filters(*scale).any(1).float().mean() for scale in mel.SCALES)
+    filled = sum(mel_filters(*scale).any(1).float().mean() for scale in SCALES)
     assert distances.mel_distance(noise(), 10 * noise()) == pytest.approx(float(filled), abs=1e-3)
     assert 6 < filled <= 7
 
@@ -55,7 +54,7 @@ def test_ten_times_the_level_adds_one_to_the_mel_distance_at_each_scale():
 def test_mel_filters_are_slaneys(window, bands):
     bank = pytest.importorskip("transformers.audio_utils").mel_filter_bank
     expected = bank(window // 2 + 1, bands, 0, RATE / 2, RATE, norm="slaney", mel_scale="slaney").T
-    np.testing.assert_allclose(mel.mel_filters(window, bands), expected, atol=1e-7)
+    np.testing.assert_allclose(mel_filters(window, bands), expected, atol=1e-7)
 
 
 def test_stft_distance_of_a_gain():

@@ -8,11 +8,11 @@ from scipy import signal
 
 import vcnac
 from vcnac.audio import write_audio
+from vcnac.dsp.distances import si_sdr
 from vcnac.evaluate.clips import Clip
 from vcnac.evaluate.systems import Choice
 from vcnac.evaluate.systems.system import Source
 from vcnac.layouts import LAYOUTS
-from vcnac.si_sdr import si_sdr
 
 
 @pytest.fixture

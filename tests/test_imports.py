@@ -7,13 +7,14 @@ import vcnac
 
 PACKAGE = Path(vcnac.__file__).parent
 LAYERS = [
-    "atomic blocks devices errors folders layouts overlap rates settings si_sdr",
-    "codes mel samples team",
+    "errors layouts",
+    "dsp storage",
+    "codes",
     "audio container model",
-    "engine",
+    "runtime",
     "streaming",
     "codec",
-    "export files",
+    "files",
     "evaluate tokens train",
     "__init__",
     "cli",

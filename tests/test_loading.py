@@ -11,7 +11,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from vcnac.model import weights
 from vcnac.model.config import ModelConfig
-from vcnac.settings import read_toml
+from vcnac.storage.settings import read_toml
 from vcnac.train.plan import starting_point
 
 WAVEFORM = ModelConfig(streams="waveform", width=32, attention_heads=2, encoder_width=2, decoder_width=32)

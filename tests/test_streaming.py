@@ -7,7 +7,7 @@ import torch
 from sounds import RATE, clip, decibels, music, si_sdr, speech
 
 import vcnac
-from vcnac.engine.resampling import Stretch, convert
+from vcnac.runtime.resampling import Stretch, convert
 
 LAYOUTS = {1: "mono", 2: "stereo", 6: "5.1"}
 

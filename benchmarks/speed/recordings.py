@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import soxr
 
+from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.layouts import MONO, STEREO, SURROUND, Layout
-from vcnac.rates import SAMPLE_RATE
 
 LAYOUTS = (MONO, STEREO, SURROUND)
 CLIP_LAYOUTS = (MONO, STEREO) * 7 + (SURROUND,) + (MONO,) * 5

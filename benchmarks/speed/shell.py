@@ -13,8 +13,8 @@ from recordings import recording
 from timing import mebibytes
 
 from vcnac import container
+from vcnac.dsp.rates import FRAME_RATE, SAMPLE_RATE
 from vcnac.layouts import Layout
-from vcnac.rates import FRAME_RATE, SAMPLE_RATE
 
 VCNAC = (sys.executable, "-m", "vcnac")
 

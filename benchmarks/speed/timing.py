@@ -15,8 +15,8 @@ from contenders import CONTENDERS, Contender
 from recordings import LAYOUTS, clips_of, recording
 
 import vcnac
+from vcnac.dsp.rates import FRAME_RATE, SAMPLE_RATE
 from vcnac.layouts import STEREO, Layout
-from vcnac.rates import FRAME_RATE, SAMPLE_RATE
 
 MOST_RUNS = 4
 CPU_ALLOWANCE, GPU_ALLOWANCE = 3.0, 0.3
@@ -109,7 +109,7 @@ def streams(
 
 def efforts(device: str, values: list[int], seconds: float) -> list[tuple[Timing, float]]:
     """Each effort's timing and SI-SDR."""
-    from vcnac.si_sdr import si_sdr
+    from vcnac.dsp.distances import si_sdr
 
     codec, audio, results = vcnac.load(device=device), recording(STEREO, seconds), []
     for effort in values:

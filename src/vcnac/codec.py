@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vcnac import rates
 from vcnac.codes import Codes
-from vcnac.devices import usable_device
-from vcnac.engine.clips import decode_clips, encode_clips
+from vcnac.dsp import rates
 from vcnac.layouts import Layout, layout_named
 from vcnac.model.base import Model
 from vcnac.model.weights import SHIPPED, load_model
+from vcnac.runtime.clips import decode_clips, encode_clips
+from vcnac.runtime.devices import usable_device
 from vcnac.streaming import DEFAULT_GATHER, StreamDecoder, StreamEncoder
 
 Audio = Tensor | np.ndarray

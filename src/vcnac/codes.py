@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from vcnac import rates
+from vcnac.dsp import rates
 from vcnac.layouts import Layout, layout_named
 
 

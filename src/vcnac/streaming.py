@@ -5,15 +5,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from vcnac import rates
 from vcnac.codes import checked_tokens
-from vcnac.engine import chunks
-from vcnac.engine.batches import Batch, Clip, DecodingBatch, EncodingBatch, route_in, route_out
-from vcnac.engine.resampling import Stretch
+from vcnac.dsp import rates
+from vcnac.dsp.samples import as_samples, check_channels, check_peak, peak_of
 from vcnac.layouts import Layout
 from vcnac.model.base import Model
 from vcnac.model.past import Past
-from vcnac.samples import as_samples, check_channels, check_peak, peak_of
+from vcnac.runtime import chunks
+from vcnac.runtime.batches import Batch, Clip, DecodingBatch, EncodingBatch, route_in, route_out
+from vcnac.runtime.resampling import Stretch
 
 DEFAULT_GATHER = 5
 """Frames that a stream waits for, since much of the cost of a call of the model is fixed."""

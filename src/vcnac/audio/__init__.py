@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from vcnac.atomic import atomic_write
 from vcnac.audio.reader import AudioReader, ReadOptions, find_audio
 from vcnac.audio.writer import AudioWriter, FileFormat
 from vcnac.errors import naming
 from vcnac.layouts import Layout
+from vcnac.storage.atomic import atomic_write
 
 __all__ = [
     "AudioReader",

@@ -15,9 +15,9 @@ from vcnac.audio.demuxing import open_parts
 from vcnac.audio.gaps import ALLOWANCE_SECONDS, GapFinder, silence
 from vcnac.audio.integrity import fault_in
 from vcnac.audio.tags import read_tags
-from vcnac.blocks import regroup
-from vcnac.folders import find_files
+from vcnac.dsp.blocks import regroup
 from vcnac.layouts import SUPPORTED, Layout, layout_of, layout_with, mix_matrix
+from vcnac.storage.folders import find_files
 
 _SOUND = "aac ac3 aif aifc aiff amr ape au bwf caf dts eac3 flac m4a m4b mka mp2 mp3 oga ogg opus"
 _SOUND += " rf64 tta w64 wav wma wv"

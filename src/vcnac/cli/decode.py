@@ -49,8 +49,8 @@ def decode(
     from vcnac.cli.jobs import PIPE, plan
     from vcnac.cli.startup import load_codec
     from vcnac.files import DecodeOptions, decode_file
-    from vcnac.folders import check_outputs
     from vcnac.layouts import layout_named
+    from vcnac.storage.folders import check_outputs
 
     if stems and output and output != "-" and not Path(output).suffix:
         output += "/"

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vcnac.cli.options import Bitrate, Codebooks, Device, Effort, Force, Model, Output, Quiet
-from vcnac.rates import DEFAULT_EFFORT, check_codebooks, check_effort, chosen_codebooks
+from vcnac.dsp.rates import DEFAULT_EFFORT, check_codebooks, check_effort, chosen_codebooks
 
 
 def encode(
@@ -45,8 +45,8 @@ def encode(
     from vcnac.cli.jobs import PIPE, output_for, plan
     from vcnac.cli.startup import load_codec
     from vcnac.files import encode_file
-    from vcnac.folders import check_outputs
     from vcnac.layouts import layout_named
+    from vcnac.storage.folders import check_outputs
 
     codebooks = chosen_codebooks(bitrate, codebooks)
     check_codebooks(codebooks)

@@ -7,7 +7,7 @@ from typer import Option
 
 from vcnac.cli.messages import say
 from vcnac.cli.options import Bitrate, Codebooks, Force, Model, Quiet
-from vcnac.rates import chosen_codebooks
+from vcnac.dsp.rates import chosen_codebooks
 
 
 def export(
@@ -30,15 +30,15 @@ def export(
     """
     import vcnac
     from vcnac.errors import needs_extra
-    from vcnac.folders import check_replaceable
     from vcnac.layouts import MONO, STEREO, SURROUND
+    from vcnac.storage.folders import check_replaceable
 
     count = chosen_codebooks(bitrate, codebooks)
     known = {layout.name: layout for layout in (MONO, STEREO, SURROUND)}
     if unknown := [name for name in layouts or () if name not in known]:
         raise ValueError(f"--layout must be mono, stereo or 5.1, not {unknown[0]!r}")
     with needs_extra("onnx"):
-        from vcnac.export import Decoder, Encoder
+        from vcnac.files.export import Decoder, Encoder
 
     codec = vcnac.load(model, device="cpu")
     graphs = {

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from vcnac.folders import mirror
+from vcnac.storage.folders import mirror
 
 PIPE = Path("-")
 

@@ -27,7 +27,9 @@ class Stopped(KeyboardInterrupt, Exception):
 
 def run(jobs: list[Job], work: Work, quiet: bool) -> None:
     """Do every job, even if some fail; any failure sets the exit status."""
-    from vcnac.engine.cores import worker_count  # Not at the top, where a bad command would wait for PyTorch.
+    from vcnac.runtime.cores import (
+        worker_count,  # Not at the top, where a bad command would wait for PyTorch.
+    )
 
     started, runner = time.perf_counter(), _Runner(work, quiet)
     small, large = _by_size(jobs, worker_count())
@@ -71,7 +73,7 @@ class _Runner:
         self._tell(job, *outcome)
 
     def side_by_side(self, jobs: list[Job]) -> None:
-        from vcnac.engine.cores import model_workers, worker_count
+        from vcnac.runtime.cores import model_workers, worker_count
 
         stopping = threading.Event()
 

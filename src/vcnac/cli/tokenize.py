@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from vcnac.cli.messages import say
 from vcnac.cli.options import Bitrate, Codebooks, Device, Effort, Model, Quiet
-from vcnac.rates import DEFAULT_EFFORT, chosen_codebooks
+from vcnac.dsp.rates import DEFAULT_EFFORT, chosen_codebooks
 
 
 def tokenize(
@@ -41,7 +41,7 @@ def tokenize(
     with needs_extra("tokens"):
         from vcnac.tokens.reading import Failure
         from vcnac.tokens.tokeniser import FAILURES, tokenize_folder
-    from vcnac.team import joined_team
+    from vcnac.runtime.processes import joined_team
 
     with joined_team(device) as team:
         codec, started = load_codec(model, str(team.device)), time.perf_counter()

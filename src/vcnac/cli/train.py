@@ -40,7 +40,7 @@ def train(
     from tqdm import tqdm
 
     from vcnac.model.weights import SHIPPED
-    from vcnac.settings import read_toml
+    from vcnac.storage.settings import read_toml
     from vcnac.train.run import open_run
 
     log_to_stderr()

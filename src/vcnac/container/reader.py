@@ -8,7 +8,7 @@ import numpy as np
 
 from vcnac.container import records
 from vcnac.container.records import END_BYTES, HEADER_BYTES, Block, DamagedFileError, End
-from vcnac.rates import FRAME_RATE, bitrate_of, frame_count
+from vcnac.dsp.rates import FRAME_RATE, bitrate_of, frame_count
 
 
 class Reader:

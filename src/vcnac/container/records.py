@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 import numpy as np
 
+from vcnac.dsp.rates import FRAME_RATE, check_codebooks, check_sample_rate, token_bits
 from vcnac.layouts import Layout, layout_named
-from vcnac.rates import FRAME_RATE, check_codebooks, check_sample_rate, token_bits
 
 MAGIC = b"\x89VCN"
 VERSION = 1

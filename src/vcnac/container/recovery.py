@@ -9,7 +9,7 @@ import numpy as np
 from vcnac.container import records
 from vcnac.container.records import HEADER_BYTES, Block, End, Header
 from vcnac.container.writer import Writer
-from vcnac.rates import FRAME_RATE, frame_count, sample_count
+from vcnac.dsp.rates import FRAME_RATE, frame_count, sample_count
 
 # Without a limit, a few bytes claiming a far-off position would decode to years of silence.
 MAX_MISSING_SECONDS = 3600

@@ -6,7 +6,7 @@ import numpy as np
 
 from vcnac.container import records
 from vcnac.container.records import Header
-from vcnac.rates import frame_count
+from vcnac.dsp.rates import frame_count
 
 
 class Writer:

@@ -9,8 +9,8 @@ import numpy as np
 import soxr
 
 from vcnac.audio import AudioReader
+from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.layouts import STEREO, SURROUND, Layout, mix_matrix, stem_channel
-from vcnac.rates import SAMPLE_RATE
 
 SILENCE_DB = -70
 _GROUPS = {"front": ("L", "R"), "centre": ("C",), "rear": ("Ls", "Rs"), "LFE": ("LFE",)}

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vcnac import mel
-from vcnac.si_sdr import si_sdr
+from vcnac.dsp import distances
+from vcnac.dsp.distances import si_sdr
 
 STFT_WINDOWS = (2048, 512)
 SPATIAL_WINDOW = 2048
@@ -19,7 +19,7 @@ def si_snr(reference: np.ndarray, decoded: np.ndarray) -> float:
 
 def mel_distance(reference: np.ndarray, decoded: np.ndarray) -> float:
     """DAC's mel loss: the mean difference in log10 magnitude, summed over seven scales."""
-    return float(mel.mel_distance(_tensor(reference), _tensor(decoded)))
+    return float(distances.mel_distance(_tensor(reference), _tensor(decoded)))
 
 
 def stft_distance(reference: np.ndarray, decoded: np.ndarray) -> float:
@@ -27,13 +27,15 @@ def stft_distance(reference: np.ndarray, decoded: np.ndarray) -> float:
     total = 0.0
     for window in STFT_WINDOWS:
         x, y = (stft(audio, window).abs() for audio in (reference, decoded))
-        total += float(2 * (mel.log_magnitude(x) - mel.log_magnitude(y)).abs().mean() + (x - y).abs().mean())
+        total += float(
+            2 * (distances.log_magnitude(x) - distances.log_magnitude(y)).abs().mean() + (x - y).abs().mean()
+        )
     return total
 
 
 def ild_error(reference: np.ndarray, decoded: np.ndarray) -> float:
     """How far the level difference between a pair's channels moves, in dB."""
-    x, y = (mel.log_magnitude(bins.abs()) for bins in _audible_bins(reference, decoded))
+    x, y = (distances.log_magnitude(bins.abs()) for bins in _audible_bins(reference, decoded))
     return float(20 * ((x[0] - x[1]) - (y[0] - y[1])).abs().mean())
 
 
@@ -46,7 +48,7 @@ def ipd_error(reference: np.ndarray, decoded: np.ndarray) -> float:
 
 def stft(audio: np.ndarray, window: int) -> Tensor:
     """Complex [channels, bins, steps]."""
-    return mel.stft(_tensor(audio), window)
+    return distances.stft(_tensor(audio), window)
 
 
 def _audible_bins(reference: np.ndarray, decoded: np.ndarray) -> tuple[Tensor, Tensor]:

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from vcnac.dsp.distances import si_sdr
 from vcnac.evaluate import distances, perceptual
 from vcnac.evaluate.clips import is_silent, speaker_groups
 from vcnac.layouts import Layout
-from vcnac.si_sdr import si_sdr
 
 Score = float | str
 """A figure, or the reason that there is none."""

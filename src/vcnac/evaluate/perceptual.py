@@ -13,8 +13,8 @@ import pystoi
 import zimtohrli as zimtohrli_package
 from visqol import VisqolApi
 
+from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.evaluate.clips import is_silent, resampled
-from vcnac.rates import SAMPLE_RATE
 
 Measure = Callable[[np.ndarray, np.ndarray], float]
 

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import LogLocator, NullLocator
 
-from vcnac.atomic import atomic_write
 from vcnac.evaluate.clips import Clip
 from vcnac.evaluate.distances import stft
 from vcnac.evaluate.metrics import METRICS
@@ -19,6 +18,7 @@ from vcnac.evaluate.statistics import Mean
 from vcnac.evaluate.summary import Table
 from vcnac.evaluate.systems import Choice
 from vcnac.evaluate.text import printable
+from vcnac.storage.atomic import atomic_write
 
 COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")  # Colour-blind safe.
 MARKERS = "osD^vP"

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 from tabulate import tabulate
 
-from vcnac.atomic import atomic_write
+from vcnac.storage.atomic import atomic_write
 
 PAGES = Path(__file__).parent / "pages"
 

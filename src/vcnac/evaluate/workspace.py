@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from vcnac.atomic import atomic_write
 from vcnac.audio import find_audio, write_audio
 from vcnac.evaluate.clips import Clip, fitted
 from vcnac.evaluate.systems.system import Source, System
 from vcnac.evaluate.text import write_text
+from vcnac.storage.atomic import atomic_write
 
 VERSION = 1  # Raise it when a metric or an adapter changes.
 WORK_FOLDER = "vcnac-work"

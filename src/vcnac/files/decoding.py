@@ -15,11 +15,11 @@ from vcnac import container
 from vcnac.audio import AudioWriter, FileFormat
 from vcnac.audio.headroom import fit_full_scale
 from vcnac.audio.stems import stem_paths
+from vcnac.dsp.rates import bitrate_of, check_sample_rate
 from vcnac.files.excerpts import decoded_blocks
 from vcnac.files.job import Progress, Report, as_path, is_stored, open_output
 from vcnac.layouts import MONO, SURROUND, Layout, mix_matrix
-from vcnac.overlap import one_behind
-from vcnac.rates import bitrate_of, check_sample_rate
+from vcnac.runtime.prefetch import one_behind
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec

@@ -11,9 +11,9 @@ import numpy as np
 from vcnac import container
 from vcnac.audio import AudioReader, ReadOptions
 from vcnac.audio.stems import StemReader
+from vcnac.dsp.rates import DEFAULT_CODEBOOKS, DEFAULT_EFFORT
 from vcnac.files.job import PIPE_STEP_SECONDS, Progress, Report, as_path, file_steps, is_stored, open_output
-from vcnac.overlap import one_ahead
-from vcnac.rates import DEFAULT_CODEBOOKS, DEFAULT_EFFORT
+from vcnac.runtime.prefetch import one_ahead
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec
@@ -31,7 +31,7 @@ def encode_file(
 ) -> Report:
     """Encode an audio file, a pipe, or a folder of six stems."""
     # Not at the top, where a bad command would wait for PyTorch.
-    from vcnac.samples import MAX_PEAK, TooLoudError
+    from vcnac.dsp.samples import MAX_PEAK, TooLoudError
 
     source, target = as_path(source), as_path(target)
     reader: AudioReader | StemReader

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vcnac import container
-from vcnac.blocks import excerpt, regroup
+from vcnac.dsp.blocks import excerpt, regroup
+from vcnac.dsp.rates import FRAME_RATE
 from vcnac.files.job import Progress, file_steps
 from vcnac.layouts import Layout
-from vcnac.rates import FRAME_RATE
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec

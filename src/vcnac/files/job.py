@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
-from vcnac.atomic import atomic_write
+from vcnac.dsp.rates import FRAME_RATE
 from vcnac.layouts import Layout
-from vcnac.rates import FRAME_RATE
+from vcnac.storage.atomic import atomic_write
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec

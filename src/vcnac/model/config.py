@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from vcnac.rates import MAX_CODEBOOKS
-from vcnac.settings import check_ranges
+from vcnac.dsp.rates import MAX_CODEBOOKS
+from vcnac.storage.settings import check_ranges
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from vcnac.dsp.rates import MAX_CODEBOOKS
 from vcnac.model.allocation import Audibility, share_out
 from vcnac.model.belief import Belief, bounded
 from vcnac.model.config import ModelConfig
@@ -15,7 +16,6 @@ from vcnac.model.level import Level
 from vcnac.model.link import Link
 from vcnac.model.past import Past
 from vcnac.model.refiner import Refiner
-from vcnac.rates import MAX_CODEBOOKS
 
 
 @dataclass

@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vcnac.dsp.rates import FIRST_TOKEN_BITS, MAX_CODEBOOKS, TOKEN_BITS
 from vcnac.model.base import Model
 from vcnac.model.belief import bounded
 from vcnac.model.config import ModelConfig
@@ -32,7 +33,6 @@ from vcnac.model.rounds import Detail, Rounds
 from vcnac.model.skeleton import ConcatenatingSkeleton, Skeleton
 from vcnac.model.texture import Noise, Shaper
 from vcnac.model.transforms import BINS, CELL_HOP, MDCT, power_of
-from vcnac.rates import FIRST_TOKEN_BITS, MAX_CODEBOOKS, TOKEN_BITS
 
 SHAPES = 2**FIRST_TOKEN_BITS // (LEVELS * PLACES)
 """The first codebook is every level and focus times this many entries of the first RVQ stage."""

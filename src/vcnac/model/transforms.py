@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE
 from vcnac.model.past import Past
-from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE
 
 SUBFRAMES = 2
 BINS = FRAME_SAMPLES // SUBFRAMES

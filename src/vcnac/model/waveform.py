@@ -8,12 +8,12 @@ The convolutions see both ways, so each chunk is run with enough of its neighbou
 import torch.nn.functional as F
 from torch import Tensor
 
+from vcnac.dsp.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES, codebook_sizes
 from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig
 from vcnac.model.past import Past
 from vcnac.model.skeleton import MAX_CHANNELS, Skeleton
 from vcnac.model.snake import REACH_FRAMES, mirror, snake_decoder, snake_encoder
-from vcnac.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES, codebook_sizes
 
 INPUT_GAIN = 10
 """Brings ordinary audio to about unit size."""

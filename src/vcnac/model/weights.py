@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from vcnac.atomic import atomic_write
 from vcnac.errors import naming
 from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig
 from vcnac.model.spectral import SpectralModel
 from vcnac.model.waveform import WaveformModel
-from vcnac.settings import updated
+from vcnac.storage.atomic import atomic_write
+from vcnac.storage.settings import updated
 
 FILE_NAME = "model.safetensors"
 SHIPPED = Path(__file__).parents[1] / "weights" / "default.safetensors"

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from vcnac import rates
 from vcnac.codes import Codes
+from vcnac.dsp import rates
 
 PAD = -100
 """Stands where there is no token. PyTorch's `cross_entropy` ignores this target."""

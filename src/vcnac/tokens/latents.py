@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vcnac import rates
 from vcnac.codec import Audio, Codec
 from vcnac.codes import Codes
+from vcnac.dsp import rates
+from vcnac.dsp.samples import as_samples
 from vcnac.layouts import Layout, layout_of
 from vcnac.model.rvq import ResidualQuantiser, Stage
 from vcnac.model.skeleton import Skeleton
-from vcnac.samples import as_samples
 
 
 def codebook_vectors(codec: Codec) -> list[Tensor]:

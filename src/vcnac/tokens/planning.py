@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vcnac.audio import find_audio
-from vcnac.folders import is_dangling
+from vcnac.storage.folders import is_dangling
 from vcnac.tokens.provenance import check_corpus, remember_corpus
 from vcnac.tokens.reading import Failure
 from vcnac.tokens.shards import SOURCE_COLUMNS, Origin, Source, check_origin, find_shards, opened, write_shard

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from vcnac.atomic import atomic_write
+from vcnac.storage.atomic import atomic_write
 
 _RECORD = ".corpus"
 """Names the folder that all the clips came from. If there is no one such folder, it is absent."""

@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from vcnac import rates
 from vcnac.audio import AudioReader
+from vcnac.dsp import rates
+from vcnac.dsp.samples import check_peak, peak_of
 from vcnac.layouts import Layout
-from vcnac.overlap import one_ahead
-from vcnac.samples import check_peak, peak_of
+from vcnac.runtime.prefetch import one_ahead
 from vcnac.tokens.shards import Source
 
 # Sizes are samples times channels, as they will be held: at 48 kHz or more.

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vcnac import rates
-from vcnac.atomic import atomic_write
 from vcnac.codes import Codes
+from vcnac.dsp import rates
+from vcnac.storage.atomic import atomic_write
 
 VERSION = 1
 GROUP_TOKENS = 2**16

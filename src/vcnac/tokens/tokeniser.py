@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from vcnac import rates
-from vcnac.atomic import atomic_write
 from vcnac.audio import AudioReader
 from vcnac.codec import Codec
 from vcnac.codes import Codes
+from vcnac.dsp import rates
 from vcnac.files.job import file_steps
 from vcnac.layouts import Layout
-from vcnac.overlap import one_ahead
+from vcnac.runtime.prefetch import one_ahead
+from vcnac.storage.atomic import atomic_write
 from vcnac.tokens import processes
 from vcnac.tokens.planning import Plan, list_corpus, prepare_store
 from vcnac.tokens.reading import Clip, Failure, read_batches

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from vcnac.dsp.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES
 from vcnac.layouts import MONO, STEREO, SURROUND, Layout, layout_of, mix_matrix
 from vcnac.model.base import Model
 from vcnac.model.transforms import MDCT
-from vcnac.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES
-from vcnac.team import Team
+from vcnac.runtime.processes import Team
 from vcnac.train.config import TrainConfig
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer

@@ -7,9 +7,9 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
-from vcnac.atomic import atomic_write
 from vcnac.model.weights import read_described
-from vcnac.settings import updated
+from vcnac.storage.atomic import atomic_write
+from vcnac.storage.settings import updated
 from vcnac.train.config import TrainConfig
 
 FILE_NAME = "checkpoint.safetensors"

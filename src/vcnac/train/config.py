@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 
 from vcnac.model.config import ModelConfig
-from vcnac.settings import check_ranges
+from vcnac.storage.settings import check_ranges
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from vcnac.atomic import atomic_write
 from vcnac.audio import AudioReader
+from vcnac.dsp.rates import SAMPLE_RATE, check_sample_rate
 from vcnac.layouts import SURROUND, mix_matrix
-from vcnac.rates import SAMPLE_RATE, check_sample_rate
+from vcnac.storage.atomic import atomic_write
 from vcnac.train.sources import UNSORTED, Source
 
 log = logging.getLogger(__name__)

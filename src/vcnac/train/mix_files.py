@@ -5,9 +5,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from vcnac.audio import write_audio
-from vcnac.folders import check_replaceable
+from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.layouts import SURROUND
-from vcnac.rates import SAMPLE_RATE
+from vcnac.storage.folders import check_replaceable
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer
 from vcnac.train.sources import Source

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from vcnac.codec import load
+from vcnac.dsp.distances import mel_distance, si_sdr
+from vcnac.dsp.rates import DEFAULT_CODEBOOKS, SAMPLE_RATE
 from vcnac.layouts import MONO, layout_of, mix_matrix
-from vcnac.mel import mel_distance
-from vcnac.rates import DEFAULT_CODEBOOKS, SAMPLE_RATE
-from vcnac.si_sdr import si_sdr
 from vcnac.train.batches import LAYOUTS
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vcnac.mel import mel_distance
+from vcnac.dsp.distances import mel_distance
 from vcnac.model.base import Model
 from vcnac.model.panning import turn
 from vcnac.model.spectral import SpectralModel

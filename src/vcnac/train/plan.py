@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from vcnac.model import weights
-from vcnac.settings import updated
+from vcnac.storage.settings import updated
 from vcnac.train import checkpoint
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.config import TrainConfig

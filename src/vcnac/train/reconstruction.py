@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from vcnac.dsp.rates import FRAME_SAMPLES
 from vcnac.model.past import Past
 from vcnac.model.waveform import WaveformModel
-from vcnac.rates import FRAME_SAMPLES
 from vcnac.train.batches import Batch
 from vcnac.train.config import LossWeights
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from vcnac.rates import DEFAULT_CODEBOOKS
+from vcnac.dsp.rates import DEFAULT_CODEBOOKS
 from vcnac.train.batches import Batch
 
 Pass = Callable[[Batch], dict[str, Tensor]]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from vcnac.team import joined_team
+from vcnac.runtime.processes import joined_team
 from vcnac.train.corpus import Corpus
 from vcnac.train.monitor import Monitor
 from vcnac.train.plan import starting_point

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vcnac.rates import SAMPLE_RATE
+from vcnac.dsp.rates import SAMPLE_RATE
 
 
 def decibels(rng: np.random.Generator, low: float, high: float) -> np.float32:

@@ -5,7 +5,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from vcnac.audio import find_audio
-from vcnac.settings import read_toml, updated
+from vcnac.storage.settings import read_toml, updated
 
 KINDS = ("speech", "music", "effects")
 UNSORTED = "any"

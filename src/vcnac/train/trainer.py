@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from vcnac.model import weights
-from vcnac.team import Team
+from vcnac.runtime.processes import Team
 from vcnac.train.batches import Batch, batches_from
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.corpus import Corpus

@@ -4,14 +4,14 @@ import numpy as np
 import pyloudnorm
 from scipy import signal
 
-from vcnac.atomic import atomic_write
 from vcnac.audio import AudioWriter, FileFormat
+from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.evaluate.listening.study import LOW_ANCHOR, MID_ANCHOR, REFERENCE, Trial
 from vcnac.evaluate.systems import Choice
 from vcnac.evaluate.systems.system import System
 from vcnac.evaluate.workspace import Workspace
 from vcnac.layouts import layout_of
-from vcnac.rates import SAMPLE_RATE
+from vcnac.storage.atomic import atomic_write
 
 ANCHORS = {LOW_ANCHOR: 3500, MID_ANCHOR: 7000}
 MAX_SIGNALS = 12

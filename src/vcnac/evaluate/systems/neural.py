@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vcnac.devices import usable_device
 from vcnac.evaluate.clips import fitted, speaker_groups
 from vcnac.evaluate.systems.system import Coded, Source, System
+from vcnac.runtime.devices import usable_device
 
 
 class Neural(System):

@@ -5,9 +5,9 @@ from typing import Literal, cast
 import av
 import numpy as np
 
+from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.evaluate.systems.system import Coded, Source, System
 from vcnac.layouts import mix_matrix, pick_matrix
-from vcnac.rates import SAMPLE_RATE
 
 _INPUT_RATES = (8_000, 12_000, 16_000, 24_000)
 _OWN_LAYOUTS = ("3.0", "quad", "5.0")  # Any other beyond stereo rides in 5.1.

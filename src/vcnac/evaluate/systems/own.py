@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import vcnac
-from vcnac import container, rates
+from vcnac import container
+from vcnac.dsp import rates
 from vcnac.evaluate.clips import Clip
 from vcnac.evaluate.systems.system import Coded, Source, System
 from vcnac.files import decode_file, encode_file
@@ -20,8 +21,9 @@ class Vcnac(System):
         self.codebook_sizes = tuple(rates.codebook_sizes(self._codebooks))
         # The same weights score differently once someone edits the codec.
         package = Path(vcnac.__file__).parent
-        folders = (".", "container", "engine", "files", "model")
-        modules = sorted(path for folder in folders for path in (package / folder).glob("*.py"))
+        folders = ("audio", "container", "dsp", "files", "model", "runtime")
+        nested = (path for folder in folders for path in (package / folder).rglob("*.py"))
+        modules = sorted([*package.glob("*.py"), *nested])
         self._code_digest = hashlib.sha256(b"".join(map(Path.read_bytes, modules))).hexdigest()
 
     def identity(self, source: Source) -> str:

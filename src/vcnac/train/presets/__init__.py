@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vcnac.settings import read_toml, updated
+from vcnac.storage.settings import read_toml, updated
 from vcnac.train.config import TrainConfig
 
 

@@ -13,12 +13,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vcnac.atomic import atomic_write
 from vcnac.codec import Codec
-from vcnac.engine.batches import DecodingBatch
+from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE, check_codebooks
 from vcnac.layouts import Layout
 from vcnac.model.past import Past
-from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE, check_codebooks
+from vcnac.runtime.batches import DecodingBatch
+from vcnac.storage.atomic import atomic_write
 
 EXAMPLE_FRAMES = 17
 """Unlike any size in the model, so that the tracer does not take the two for one."""

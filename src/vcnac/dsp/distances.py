@@ -1,4 +1,4 @@
-"""DAC's seven-scale mel distance, which is both a training loss and a metric."""
+"""SI-SDR and DAC's seven-scale mel distance, which training and evaluation both use."""
 
 from functools import cache
 
@@ -6,11 +6,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vcnac.rates import SAMPLE_RATE
+from vcnac.dsp.rates import SAMPLE_RATE
 
+SI_SDR_LIMIT_DB = 100
 MAGNITUDE_FLOOR = 1e-5
 SCALES = ((32, 5), (64, 10), (128, 20), (256, 40), (512, 80), (1024, 160), (2048, 320))
 """Window length and bands."""
+
+
+def si_sdr(reference: np.ndarray, decoded: np.ndarray) -> float:
+    """In dB. One gain serves all channels, so that a wrong balance between them counts."""
+    x, y = reference.ravel().astype(float), decoded.ravel().astype(float)
+    if not x @ y:  # Leaving out a codec's worst result would raise its mean.
+        return -SI_SDR_LIMIT_DB
+    target = x * (x @ y) / (x @ x)
+    with np.errstate(divide="ignore"):
+        ratio = 10 * np.log10(target @ target / np.square(y - target).sum())
+    return float(ratio.clip(-SI_SDR_LIMIT_DB, SI_SDR_LIMIT_DB))
 
 
 def mel_distance(reference: Tensor, decoded: Tensor) -> Tensor:

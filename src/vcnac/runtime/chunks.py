@@ -10,11 +10,11 @@ from itertools import chain, islice
 import torch
 from torch import Tensor
 
-from vcnac.devices import exact_turn_on_gpu
-from vcnac.engine.batches import Batch
-from vcnac.engine.cores import HostWorkers, do, finish, model_workers, worker_count
 from vcnac.model.base import Model
 from vcnac.model.past import Past
+from vcnac.runtime.batches import Batch
+from vcnac.runtime.cores import HostWorkers, do, finish, model_workers, worker_count
+from vcnac.runtime.devices import exact_turn_on_gpu
 
 # A chunk's size is counted in stream-frames: clips times channels times frames.
 CPU_CHUNK = 380

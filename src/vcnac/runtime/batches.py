@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vcnac.engine.cores import Task
-from vcnac.engine.resampling import Stretch, convert, first_needed, reach, settled
+from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE
 from vcnac.layouts import Layout, mix_matrix, pick_matrix
 from vcnac.model.base import Model
 from vcnac.model.past import Past
-from vcnac.rates import FRAME_SAMPLES, SAMPLE_RATE
+from vcnac.runtime.cores import Task
+from vcnac.runtime.resampling import Stretch, convert, first_needed, reach, settled
 
 
 @dataclass(frozen=True)

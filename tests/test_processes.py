@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from vcnac import team
+from vcnac.runtime import processes
 
 
 @pytest.mark.parametrize(("asked", "used"), [(None, "cuda:3"), ("cuda", "cuda:3"), ("cpu", "cpu")])
@@ -12,6 +12,6 @@ def test_a_process_under_torchrun_touches_only_its_own_gpu(asked, used, monkeypa
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "test")
     monkeypatch.setenv("LOCAL_RANK", "3")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(team, "usable_device", refuse)
-    with pytest.raises(ValueError, match=f"^{used}$"), team.joined_team(asked):
+    monkeypatch.setattr(processes, "usable_device", refuse)
+    with pytest.raises(ValueError, match=f"^{used}$"), processes.joined_team(asked):
         pass

@@ -10,16 +10,16 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from vcnac import rates
 from vcnac.codes import Codes
-from vcnac.engine import chunks
-from vcnac.engine.batches import Clip, DecodingBatch, EncodingBatch, route_in, route_out
-from vcnac.engine.cores import HostWorkers, finish
-from vcnac.engine.resampling import Stretch
+from vcnac.dsp import rates
+from vcnac.dsp.samples import as_samples, check_channels, check_peak, peak_of
 from vcnac.errors import naming
 from vcnac.layouts import Layout, layout_named, layout_of
 from vcnac.model.base import Model
-from vcnac.samples import as_samples, check_channels, check_peak, peak_of
+from vcnac.runtime import chunks
+from vcnac.runtime.batches import Clip, DecodingBatch, EncodingBatch, route_in, route_out
+from vcnac.runtime.cores import HostWorkers, finish
+from vcnac.runtime.resampling import Stretch
 
 MAX_PADDING = 1 / 8
 """Of a chunk. Beyond this, another call of the model is cheaper than coding the silence."""

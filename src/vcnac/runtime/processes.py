@@ -12,7 +12,7 @@ import torch.distributed as distributed
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from vcnac.devices import default_device, usable_device
+from vcnac.runtime.devices import default_device, usable_device
 
 PATIENCE = timedelta(hours=12)
 """The others may have to wait while one process works through a corpus."""
