@@ -35,6 +35,16 @@ def clip(channels, seconds=2.0):
     return {1: speech, 2: music, 6: film}[channels](seconds)
 
 
+def eventful(channels):
+    """4.3 s with a silence, a quiet stretch and a loud tone in each higher focus. Frozen files hold it."""
+    audio, time = clip(channels, 4.3), np.arange(RATE // 5) / RATE
+    audio[:, 30_000:42_000] = 0
+    audio[:, 60_000:80_000] /= 30
+    for start, hertz in ((100_000, 6_500), (130_000, 10_500), (160_000, 14_500)):
+        audio[0, start : start + len(time)] += 0.4 * np.sin(2 * np.pi * hertz * time)
+    return audio
+
+
 def decibels(audio, axis=None):
     return 10 * np.log10(np.square(np.asarray(audio, float)).mean(axis) + 1e-30)
 
