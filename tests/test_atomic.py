@@ -39,3 +39,30 @@ def test_a_named_pipe_is_written_to_rather_than_replaced(tmp_path):
             file.write(b"live")
         assert listener.read() == b"live"
     assert stat.S_ISFIFO((tmp_path / "pipe").stat().st_mode)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o666, 0o444], ids=oct)
+def test_a_replaced_file_keeps_its_permissions_even_while_it_is_written(tmp_path, mode):
+    path = tmp_path / "old"
+    path.touch()
+    path.chmod(mode)
+    with atomic_write(path) as file:
+        assert stat.S_IMODE(os.fstat(file.fileno()).st_mode) == mode
+        file.write(b"new")
+    assert (path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) == (b"new", mode)
+
+
+@pytest.mark.parametrize("has_hard_links", [True, False])
+def test_of_two_writers_that_may_not_replace_the_slower_one_fails(tmp_path, monkeypatch, has_hard_links):
+    def refuse(*paths):
+        raise PermissionError(1, "Operation not permitted")
+
+    if not has_hard_links:
+        monkeypatch.setattr(os, "link", refuse)
+    path = tmp_path / "wanted"
+    with pytest.raises(FileExistsError, match="wanted"), atomic_write(path, replace=False) as slower:
+        slower.write(b"slower")
+        with atomic_write(path, replace=False) as faster:
+            faster.write(b"faster")
+    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"faster"
