@@ -13,5 +13,5 @@ def test_a_process_under_torchrun_touches_only_its_own_gpu(asked, used, monkeypa
     monkeypatch.setenv("LOCAL_RANK", "3")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(processes, "usable_device", refuse)
-    with pytest.raises(ValueError, match=f"^{used}$"), processes.joined_team(asked):
+    with pytest.raises(ValueError, match=f"^{used}$"), processes.process_group(asked):
         pass

@@ -41,11 +41,11 @@ def tokenize(
     with needs_extra("tokens"):
         from vcnac.tokens.reading import Failure
         from vcnac.tokens.tokeniser import FAILURES, tokenize_folder
-    from vcnac.runtime.processes import joined_team
+    from vcnac.runtime.processes import process_group
 
-    with joined_team(device) as team:
-        codec, started = load_codec(model, str(team.device)), time.perf_counter()
-        quiet = quiet or not team.leads
+    with process_group(device) as group:
+        codec, started = load_codec(model, str(group.device)), time.perf_counter()
+        quiet = quiet or not group.leads
         with tqdm(unit="file", leave=False, disable=quiet or None) as bar:
 
             def progress(done: int, total: int, failures: list[Failure]) -> None:
@@ -55,8 +55,8 @@ def tokenize(
                 bar.total = total
                 bar.update(done - bar.n)
 
-            outcome = tokenize_folder(codec, corpus, store, codebooks, effort, prune, progress, moved=force)
-    if not team.leads:
+            outcome = tokenize_folder(codec, corpus, store, codebooks, effort, prune, progress, force, group)
+    if not group.leads:
         return  # The leader speaks for the job, in its exit status too.
     if outcome.missing and not prune:
         say(f"vcnac: warning: stored clips no longer in {corpus}: {outcome.missing}; --prune drops them")

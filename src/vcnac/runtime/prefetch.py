@@ -1,29 +1,42 @@
-"""Reads and writes on another thread, so that the model need not wait.
+"""Works ahead on other threads, by a bounded amount, so that the model need not wait.
 
-Only for real files: a thread that waits on a pipe could not be stopped by Ctrl-C.
+Not for pipes: a thread that waits on one could not be stopped by Ctrl-C.
 """
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from itertools import count
 from typing import TypeVar
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def bounded_map(
+    pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    """`pool.map`, but it draws only `ahead` items beyond the result that is wanted, and cancels nothing."""
+    pending: deque[Future[Result]] = deque()
+    for item in items:
+        pending.append(pool.submit(work, item))
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
 
 
 def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
     """Makes each item while the caller works on the one before. Closing this waits for the thread."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(lambda: next(items, None))
-        while (item := coming.result()) is not None:
-            coming = pool.submit(lambda: next(items, None))
+        for item in bounded_map(pool, lambda _: next(items, None), count(), 1):
+            if item is None:
+                return
             yield item
 
 
 def one_behind(use: Callable[[Item], None], items: Iterable[Item]) -> None:
     """Uses each item while the caller makes the next."""
     with ThreadPoolExecutor(1) as pool:
-        using: Future[None] = pool.submit(lambda: None)
-        for item in items:
-            using.result()
-            using = pool.submit(use, item)
-        using.result()
+        for _ in bounded_map(pool, use, items, 1):
+            pass

@@ -1,11 +1,11 @@
 """Reads a corpus ahead of the codec, in batches of bounded size."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from vcnac.audio import AudioReader
 from vcnac.dsp import rates
 from vcnac.dsp.samples import check_peak, peak_of
 from vcnac.layouts import Layout
-from vcnac.runtime.prefetch import one_ahead
+from vcnac.runtime.prefetch import bounded_map, one_ahead
 from vcnac.tokens.shards import Source
 
 # Sizes are samples times channels, as they will be held: at 48 kHz or more.
@@ -22,8 +22,6 @@ LONG_SIZE = 2**23
 BATCH_SIZE = 2**25
 BATCH_FILES = 256
 MAX_READERS = 8
-
-Item = TypeVar("Item")
 
 
 class Clip(NamedTuple):
@@ -76,13 +74,8 @@ def _batches(results: Iterator[Clip | Source | Failure]) -> Iterator[Reading]:
 
 def _read_in_parallel(corpus: Path, sources: Iterable[Source]) -> Iterator[Clip | Source | Failure]:
     readers = min(torch.get_num_threads(), MAX_READERS)
-    coming: deque[Future[Clip | Source | Failure]] = deque()
-    with ThreadPoolExecutor(readers) as pool:  # Not `pool.map`, which would read everything at once.
-        for source in sources:
-            coming.append(pool.submit(_read, corpus, source))
-            if len(coming) > readers:
-                yield coming.popleft().result()
-        yield from (future.result() for future in coming)
+    with ThreadPoolExecutor(readers) as pool:
+        yield from bounded_map(pool, partial(_read, corpus), sources, readers)
 
 
 def _read(corpus: Path, source: Source) -> Clip | Source | Failure:

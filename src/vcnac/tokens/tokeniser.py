@@ -21,8 +21,8 @@ from vcnac.dsp import rates
 from vcnac.files.job import file_steps
 from vcnac.layouts import Layout
 from vcnac.runtime.prefetch import one_ahead
+from vcnac.runtime.processes import ProcessGroup
 from vcnac.storage.atomic import atomic_write
-from vcnac.tokens import processes
 from vcnac.tokens.planning import Plan, list_corpus, prepare_store
 from vcnac.tokens.reading import Clip, Failure, read_batches
 from vcnac.tokens.shards import Origin, Source
@@ -57,16 +57,18 @@ def tokenize_folder(
     prune: bool = False,
     progress: Progress = lambda done, total, failures: None,
     moved: bool = False,
+    group: ProcessGroup | None = None,
 ) -> Outcome:
-    """In a process group, every process must call this.
+    """Every process of `group` must call this.
 
     With `prune`, rows whose file is gone are dropped. With `moved`, `corpus` may replace and prune rows
     that came from another folder.
     """
     rates.check_codebooks(codebooks, codec.model.max_codebooks)
     rates.check_effort(effort)
+    group = group or ProcessGroup(codec.model.device)
     corpus, store, origin = Path(corpus), Path(store), Origin(codec.model_id, int(codebooks))
-    if len(set(processes.from_all(origin))) > 1:
+    if len(set(group.from_all(origin))) > 1:
         raise ValueError("the processes of this job have different models or bitrates")
     with ExitStack() as lock:
 
@@ -75,10 +77,10 @@ def tokenize_folder(
             _lock(store, lock)
             return prepare_store(store, origin, listing, prune, moved)
 
-        plan = processes.from_leader(prepare)
-        share = processes.own_share(plan.sources)
+        plan = group.from_leader(prepare)
+        share = group.own_share(plan.sources)
         done, seconds = 0, 0.0
-        failures = list(processes.own_share(plan.unreachable))
+        failures = list(group.own_share(plan.unreachable))
         progress(done, len(share), failures.copy())
         with ShardWriter(store, origin) as writer:
             for coded, failed in _encode_all(codec, corpus, share, codebooks, effort):
@@ -88,9 +90,9 @@ def tokenize_folder(
                 seconds += sum(codes.samples / codes.sample_rate for _, codes in coded)
                 progress(done, len(share), failed)
         # All must wait here: torchrun ends the job as soon as one process exits with an error.
-        results = processes.from_all((seconds, failures))
+        results = group.from_all((seconds, failures))
         failures = sorted(failure for _, failed in results for failure in failed)
-        processes.from_leader(lambda: _list_failures(store / FAILURES, failures))
+        group.from_leader(lambda: _list_failures(store / FAILURES, failures))
     seconds = sum(seconds for seconds, _ in results)
     replaced = len(plan.changed - {failure.path for failure in failures})
     added = len(plan.sources) + len(plan.unreachable) - len(failures) - replaced

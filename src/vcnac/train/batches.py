@@ -13,7 +13,7 @@ from vcnac.dsp.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES
 from vcnac.layouts import MONO, STEREO, SURROUND, Layout, layout_of, mix_matrix
 from vcnac.model.base import Model
 from vcnac.model.transforms import MDCT
-from vcnac.runtime.processes import Team
+from vcnac.runtime.processes import ProcessGroup
 from vcnac.train.config import TrainConfig
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer
@@ -52,7 +52,7 @@ def _gains(channels: int, target: Layout, device: torch.device) -> Tensor:
 
 
 def batches_from(
-    first_step: int, corpus: Corpus, config: TrainConfig, model: Model, team: Team
+    first_step: int, corpus: Corpus, config: TrainConfig, model: Model, team: ProcessGroup
 ) -> Iterator[Batch]:
     """The batch of each step to the end, on the team's device. For a GPU, the CPU's cores mix ahead."""
     on_cpu = team.device.type == "cpu"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from vcnac.runtime.processes import joined_team
+from vcnac.runtime.processes import process_group
 from vcnac.train.corpus import Corpus
 from vcnac.train.monitor import Monitor
 from vcnac.train.plan import starting_point
@@ -28,7 +28,7 @@ def open_run(
     device: str | None = None,
 ) -> Iterator[Trainer]:
     """A trainer for the folder `run`. Every mistake in the arguments shows before any audio is decoded."""
-    with joined_team(device) as team:
+    with process_group(device) as team:
         if not team.leads:
             logging.getLogger("vcnac").setLevel(logging.ERROR)
         sources, held_out = find_sources(data), find_sources(validation) if validation else None

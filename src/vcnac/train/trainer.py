@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from vcnac.model import weights
-from vcnac.runtime.processes import Team
+from vcnac.runtime.processes import ProcessGroup
 from vcnac.train.batches import Batch, batches_from
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.corpus import Corpus
@@ -30,7 +30,7 @@ class Trainer:
     """Trains from `start`, and keeps the model and its checkpoint in the folder `run`."""
 
     def __init__(
-        self, start: Checkpoint, corpus: Corpus, run: Path, team: Team, monitor: Monitor | None = None
+        self, start: Checkpoint, corpus: Corpus, run: Path, team: ProcessGroup, monitor: Monitor | None = None
     ) -> None:
         config = self.config = start.config
         self.step, self.corpus, self.run, self.team, self.monitor = start.step, corpus, run, team, monitor
