@@ -63,7 +63,7 @@ def test_a_long_file_reads_back_exactly_and_decodes_to_its_reference(references,
 @pytest.mark.parametrize("name", ["mono", "stereo", "waveform"])
 def test_the_encoder_still_chooses_a_long_file_s_tokens(name):
     stored, expected = LONG[name], tokens_in(FROZEN / "long" / f"{name}.vcn")
-    codec = vcnac.load(FROZEN / stored["model"] if "model" in stored else None, "cpu")
+    codec = vcnac.load(FROZEN / stored["model"] if "model" in stored else "v1", "cpu")
     audio = eventful(1 if stored["layout"] == "mono" else 2)
     tokens = codec.encode(audio, RATE, codebooks=len(expected)).tokens.numpy()
     assert (tokens == expected).mean() > 0.7  # One near tie changes the detail for some frames.
@@ -71,7 +71,7 @@ def test_the_encoder_still_chooses_a_long_file_s_tokens(name):
 
 def test_the_store_reads_back_exactly_and_decodes(codec, references):
     store = vcnac.TokenStore(FROZEN / "store")
-    assert store.model_id == codec.model_id
+    assert store.model_id == vcnac.load("v1").model_id
     assert list(store.paths) == ["5.1.wav", "mono.wav", "stereo.wav"]
     for codes in store:
         assert np.array_equal(codes.tokens, references[f"{codes.layout}-26-tokens"])

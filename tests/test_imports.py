@@ -9,8 +9,8 @@ PACKAGE = Path(vcnac.__file__).parent
 LAYERS = [
     "errors layouts",
     "dsp storage",
-    "codes",
     "audio container model",
+    "codes",
     "runtime",
     "streaming",
     "codec",

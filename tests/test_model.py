@@ -15,6 +15,7 @@ from vcnac.model.detail import DetailCodebooks
 from vcnac.model.focus import CODED_BINS, FOCUS_BINS, Focus, choose_focus
 from vcnac.model.panning import turn
 from vcnac.model.past import Past
+from vcnac.model.shipped import FILE_NAME, shipped_path
 from vcnac.model.transforms import MDCT, ShortTime, mdst_from_mdct
 
 
@@ -88,12 +89,12 @@ def test_detail_stages_come_near_the_rate_distortion_bound(channels, bins):
 
 
 def test_shipped_weights_fit_their_limit():
-    assert weights.SHIPPED.stat().st_size <= 16 * 2**20
+    assert shipped_path("v1").stat().st_size <= 16 * 2**20
 
 
 def test_saving_a_loaded_model_changes_nothing(tiny_model, tmp_path):
     model, model_id = weights.load_model(tiny_model)
-    weights.save_model(model, tmp_path / weights.FILE_NAME)
+    weights.save_model(model, tmp_path / FILE_NAME)
     assert vcnac.load(tmp_path).model_id == model_id != vcnac.load().model_id
 
 

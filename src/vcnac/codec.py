@@ -12,7 +12,8 @@ from vcnac.codes import Codes
 from vcnac.dsp import rates
 from vcnac.layouts import Layout, layout_named
 from vcnac.model.base import Model
-from vcnac.model.weights import SHIPPED, load_model
+from vcnac.model.shipped import described, shipped_name, shipped_path
+from vcnac.model.weights import load_model
 from vcnac.runtime.clips import decode_clips, encode_clips
 from vcnac.runtime.devices import usable_device
 from vcnac.streaming import DEFAULT_GATHER, StreamDecoder, StreamEncoder
@@ -21,11 +22,11 @@ Audio = Tensor | np.ndarray
 
 
 def load(model: str | Path | None = None, device: str | torch.device | None = None) -> "Codec":
-    """The shipped model, or the one in a weights file or a training run's folder.
+    """The default model, a shipped one by name, or the one in a weights file or a training run's folder.
 
     Without a `device`, it runs on a CUDA GPU if there is one.
     """
-    network, model_id = load_model(SHIPPED if model is None else Path(model))
+    network, model_id = load_model(model)
     return Codec(network.to(usable_device(device)), model_id)
 
 
@@ -36,6 +37,21 @@ class Codec:
         self.model = model
         self.model_id = model_id
         """Names the weights. Tokens mean something only to the model that made them."""
+        self._shipped: dict[tuple[str, torch.device], Codec] = {}
+
+    def for_model(self, model_id: str) -> "Codec":
+        """The codec for that model's tokens: this one, or else a shipped one on the same device."""
+        if model_id == self.model_id:
+            return self
+        name, device = shipped_name(model_id), self.model.device
+        if name is None:
+            raise ValueError(
+                f"the tokens were made with model {model_id}, but this is model {described(self.model_id)}; "
+                "they need the weights that made them"
+            )
+        if (name, device) not in self._shipped:
+            self._shipped[name, device] = load(shipped_path(name), device)
+        return self._shipped[name, device]
 
     @property
     def context_frames(self) -> int:
@@ -85,9 +101,9 @@ class Codec:
         rates.check_codebooks(codebooks, self.model.max_codebooks)
         rates.check_effort(effort)
         sample_rate, named = rates.check_sample_rate(sample_rate), layout_named(layout) if layout else None
-        if isinstance(audio, Sequence):
-            return encode_clips(self.model, audio, sample_rate, named, codebooks, effort)
-        return encode_clips(self.model, [audio], sample_rate, named, codebooks, effort)[0]
+        clips = audio if isinstance(audio, Sequence) else [audio]
+        coded = encode_clips(self.model, self.model_id, clips, sample_rate, named, codebooks, effort)
+        return coded if isinstance(audio, Sequence) else coded[0]
 
     @overload
     def decode(self, codes: Codes, *, layout: str | Layout | None = ...) -> Tensor: ...
@@ -98,11 +114,16 @@ class Codec:
     def decode(
         self, codes: Codes | Sequence[Codes], *, layout: str | Layout | None = None
     ) -> Tensor | list[Tensor]:
-        """Audio [channels, samples] at the source's rate, in the source's layout or rendered to `layout`."""
+        """Audio [channels, samples] at the source's rate, in the source's layout or rendered to `layout`.
+
+        Codes that name their model are decoded by that model; see `for_model`.
+        """
         named = layout_named(layout) if layout else None
-        if isinstance(codes, Sequence):
-            return decode_clips(self.model, codes, named)
-        return decode_clips(self.model, [codes], named)[0]
+        decoded = decode_clips(self._model_for, codes if isinstance(codes, Sequence) else [codes], named)
+        return decoded if isinstance(codes, Sequence) else decoded[0]
+
+    def _model_for(self, codes: Codes) -> Model:
+        return self.model if codes.model is None else self.for_model(codes.model).model
 
     def encoder(
         self,

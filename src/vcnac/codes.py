@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vcnac.dsp import rates
 from vcnac.layouts import Layout, layout_named
+from vcnac.model.shipped import SHIPPED
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -21,6 +22,8 @@ class Codes:
     layout: str
     sample_rate: int
     samples: int
+    model: str | None = None
+    """The id of the model that made the tokens. Without one, any codec takes them for its own."""
 
     def __init__(
         self,
@@ -28,6 +31,7 @@ class Codes:
         layout: str | Layout,
         sample_rate: int = rates.SAMPLE_RATE,
         samples: int | None = None,
+        model: str | None = None,
     ) -> None:
         tokens = checked_tokens(tokens)
         sample_rate = rates.check_sample_rate(sample_rate)
@@ -40,8 +44,14 @@ class Codes:
             or rates.frame_count(int(samples), sample_rate) != frames
         ):
             raise ValueError(f"{frames} frames cannot hold exactly {samples} samples at {sample_rate} Hz")
+        if not isinstance(model, str | None):
+            raise ValueError(f"model must be a model's id or a shipped model's name, not {model!r}")
         vars(self).update(
-            tokens=tokens, layout=layout_named(layout).name, sample_rate=sample_rate, samples=int(samples)
+            tokens=tokens,
+            layout=layout_named(layout).name,
+            sample_rate=sample_rate,
+            samples=int(samples),
+            model=model and SHIPPED.get(model, model),
         )
 
     @property

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -8,7 +7,9 @@ from typer import Option
 Output = Annotated[
     str | None, Option("--output", "-o", metavar="OUT", help="A file, a folder, or -.  [default: beside IN]")
 ]
-Model = Annotated[Path | None, Option(help="A trained model.  [default: the shipped weights]")]
+Model = Annotated[
+    str | None, Option(metavar="NAME|PATH", help="A shipped model, such as v1, or a trained one.")
+]
 Device = Annotated[
     str | None, Option(metavar="NAME", help="cpu, cuda, ...  [default: a GPU if there is one]")
 ]

@@ -4,7 +4,6 @@ import ctypes
 import gc
 import os
 import platform
-from pathlib import Path
 
 import vcnac
 
@@ -14,7 +13,7 @@ KERNELS_KEPT = 192
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
-def load_codec(model: Path | None, device: str | None) -> "vcnac.Codec":
+def load_codec(model: str | None, device: str | None) -> "vcnac.Codec":
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, str(KERNELS_KEPT))
     _reuse_freed_memory()

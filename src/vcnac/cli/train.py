@@ -39,13 +39,13 @@ def train(
     """
     from tqdm import tqdm
 
-    from vcnac.model.weights import SHIPPED
+    from vcnac.model.shipped import model_path
     from vcnac.storage.settings import read_toml
     from vcnac.train.run import open_run
 
     log_to_stderr()
     settings = (read_toml(config) if config else {}) | ({} if steps is None else {"steps": steps})
-    weights = None if start is None else SHIPPED if start == "shipped" else Path(start)
+    weights = None if start is None else model_path(None if start == "shipped" else start)
     with open_run(
         out,
         data,

@@ -16,13 +16,12 @@ from torch.overrides import TorchFunctionMode
 from vcnac.errors import naming
 from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig
+from vcnac.model.shipped import model_path
 from vcnac.model.spectral import SpectralModel
 from vcnac.model.waveform import WaveformModel
 from vcnac.storage.atomic import atomic_write
 from vcnac.storage.settings import updated
 
-FILE_NAME = "model.safetensors"
-SHIPPED = Path(__file__).parents[1] / "weights" / "default.safetensors"
 VERSION = 1
 _MISMATCH = "its weights do not match its config"
 
@@ -45,9 +44,9 @@ def save_model(model: Model, path: Path) -> None:
         file.write(safetensors.torch.save(tensors, {"vcnac-model": description}))
 
 
-def load_model(path: Path) -> tuple[Model, str]:
-    """The model in a weights file or a training run's folder, and its id: half of the file's SHA-256."""
-    path = path / FILE_NAME if path.is_dir() else path
+def load_model(model: str | Path | None) -> tuple[Model, str]:
+    """The model that `model_path` finds, and its id: half of the file's SHA-256."""
+    path = model_path(model)
     with path.open("rb") as file:
         model_id = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     description, tensors = read_described(path, "model", VERSION)

@@ -1,7 +1,7 @@
 """Codes whole clips, any number at once, by packing those of like length into batches."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
@@ -27,6 +27,7 @@ MAX_PADDING = 1 / 8
 
 def encode_clips(
     model: Model,
+    model_id: str,
     audio: Sequence[Tensor | ArrayLike],
     rate: int,
     layout: Layout | None,
@@ -48,27 +49,31 @@ def encode_clips(
     packs = _packed(((clip, clip.tokens.shape[1]) for clip in clips), size, model)
     chunks.run((EncodingBatch(model, *pack, effort=effort) for pack in packs), size, model.device)
     return [
-        Codes(torch.from_numpy(clip.tokens), layout, rate, clip.audio.stop)
+        Codes(torch.from_numpy(clip.tokens), layout, rate, clip.audio.stop, model_id)
         for clip, layout in zip(clips, layouts, strict=True)
     ]
 
 
-def decode_clips(model: Model, coded: Sequence[Codes], layout: Layout | None) -> list[Tensor]:
-    clips, frames = [], []
+def decode_clips(
+    model_for: Callable[[Codes], Model], coded: Sequence[Codes], layout: Layout | None
+) -> list[Tensor]:
+    decoded, by_model = [], defaultdict(list)
     for index, codes in enumerate(coded):
         with _naming_item(index, len(coded)):
             if not isinstance(codes, Codes):
                 raise ValueError("decode takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
+            model = model_for(codes)
             rates.check_codebooks(len(codes.tokens), model.max_codebooks)
             source = layout_named(codes.layout)
             route = route_out(source, layout or source, model.renders_layouts)
         audio = Stretch(np.empty(((layout or source).channels, codes.samples), np.float32), codes.sample_rate)
-        clips.append(Clip(audio, codes.tokens.numpy(force=True), route))
-        frames.append(codes.tokens.shape[1] + DecodingBatch.closing_frames(model, codes.sample_rate))
-    size = chunks.chunk_size(model)
-    packs = _packed(zip(clips, frames, strict=True), size, model)
-    chunks.run((DecodingBatch(model, *pack) for pack in packs), size, model.device)
-    return [torch.from_numpy(clip.audio.samples) for clip in clips]
+        frames = codes.tokens.shape[1] + DecodingBatch.closing_frames(model, codes.sample_rate)
+        by_model[model].append((Clip(audio, codes.tokens.numpy(force=True), route), frames))
+        decoded.append(torch.from_numpy(audio.samples))
+    for model, clips in by_model.items():
+        size = chunks.chunk_size(model)
+        chunks.run((DecodingBatch(model, *pack) for pack in _packed(clips, size, model)), size, model.device)
+    return decoded
 
 
 def _packed(clips: Iterable[tuple[Clip, int]], size: int, model: Model) -> Iterator[tuple[list[Clip], range]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from vcnac.model import weights
+from vcnac.model.shipped import FILE_NAME
 from vcnac.storage.settings import updated
 from vcnac.train import checkpoint
 from vcnac.train.checkpoint import Checkpoint
@@ -29,7 +30,7 @@ def starting_point(
     trained, start_id = weights.load_model(start) if start else (None, None)
     if (run / checkpoint.FILE_NAME).exists():
         return _resumed(Checkpoint.load(run), {"--preset": preset, "--from": start_id}, settings)
-    if (run / weights.FILE_NAME).exists():
+    if (run / FILE_NAME).exists():
         raise ValueError(f"{run} holds a model but no checkpoint; start a new run from it with --from")
     if (run / LOG_NAME).exists():  # A run writes its log only after its first checkpoint.
         raise ValueError(f"{run} holds a {LOG_NAME} but no checkpoint; move it, or use another folder")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from vcnac.model import weights
+from vcnac.model.shipped import FILE_NAME
 from vcnac.runtime.processes import ProcessGroup
 from vcnac.train.batches import Batch, batches_from
 from vcnac.train.checkpoint import Checkpoint
@@ -119,4 +120,4 @@ class Trainer:
             self.monitor.report(self.step)
 
     def _save_model(self) -> None:
-        weights.save_model(self.model, self.run / weights.FILE_NAME)
+        weights.save_model(self.model, self.run / FILE_NAME)

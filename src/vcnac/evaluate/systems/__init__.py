@@ -11,7 +11,7 @@ from vcnac.evaluate.systems.neural import Dac, Encodec, Mimi, Neural, Snac
 from vcnac.evaluate.systems.opus import Opus
 from vcnac.evaluate.systems.own import Vcnac
 from vcnac.evaluate.systems.system import System
-from vcnac.model.weights import FILE_NAME
+from vcnac.model.shipped import FILE_NAME
 
 _NEURAL: dict[str, type[Neural]] = {"mimi": Mimi, "encodec": Encodec, "dac": Dac, "snac": Snac}
 KINDS = ("vcnac", "opus", "opus-vbr", *_NEURAL, "folder")
