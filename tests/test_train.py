@@ -14,6 +14,7 @@ import torch
 from commands import exit_status
 from conftest import TINY
 from sounds import RATE, decibels, film, music, round_trip, speech
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import vcnac
 from vcnac.audio import read_audio, write_audio
@@ -112,6 +113,21 @@ def test_training_lowers_the_loss(data, tmp_path):
         before = trainer.objective(batch).terms["distance"].item()
         list(trainer.steps())
         assert trainer.objective(batch).terms["distance"].item() < 0.8 * before
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_a_step_uses_bfloat16_only_where_the_cpu_has_it(data, tmp_path, monkeypatch, native):
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            dtypes.update(x.dtype for x in args if isinstance(x, torch.Tensor))
+            return function(*args, **kwargs or {})
+
+    dtypes = set()
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    settings = QUICK | ADVERSARIAL | {"guide_share": 0}
+    with open_run(tmp_path, data, settings=settings, device="cpu") as trainer, Watching():
+        next(trainer.steps())
+    assert (torch.bfloat16 in dtypes) == native
 
 
 def test_tensorboard_gets_losses_scores_usage_and_audio(data, tmp_path):

@@ -51,6 +51,7 @@ class TrainConfig:
     seed: int = 0
     checkpoint_steps: int = 250
     mixed_precision: bool = True
+    """Run the networks in bfloat16 if the device has instructions for it."""
 
     frames: int = 20
     """Length of a clip."""

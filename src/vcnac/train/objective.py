@@ -14,6 +14,7 @@ from vcnac.model.waveform import WaveformModel
 from vcnac.train.band_loss import BandLoss
 from vcnac.train.batches import Batch
 from vcnac.train.config import LossWeights
+from vcnac.train.precision import fastest_dtype
 from vcnac.train.reconstruction import Reconstruction, reconstruct_waveform
 from vcnac.train.spectral_reconstruction import reconstruct_spectral
 
@@ -31,14 +32,17 @@ class Outcome(NamedTuple):
 class Objective(nn.Module):
     def __init__(self, model: Model, weights: LossWeights, mixed_precision: bool) -> None:
         super().__init__()
-        self.model, self.weights, self.mixed_precision = model, weights, mixed_precision
-        self.band_loss = BandLoss(weights, torch.bfloat16 if mixed_precision else torch.float32)
+        self.model, self.weights = model, weights
+        self.dtype = fastest_dtype(model.device) if mixed_precision else torch.float32
+        self.band_loss = BandLoss(weights, self.dtype).to(model.device)
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.dtype == torch.bfloat16
+        return torch.autocast(self.model.device.type, torch.bfloat16, mixed, cache_enabled=False)
 
     def forward(self, batch: Batch) -> Outcome:
         weights = self.weights
-        with torch.autocast(
-            batch.audio.device.type, torch.bfloat16, self.mixed_precision, cache_enabled=False
-        ):
+        with self.autocast():
             result = self._reconstruct(batch)
         terms = {name: getattr(weights, name) * term for name, term in result.terms.items()}
         if result.decoded is None:

@@ -37,8 +37,8 @@ class Trainer:
         self.step, self.corpus, self.run, self.team, self.monitor = start.step, corpus, run, team, monitor
         self._start = replace(start, parts={})
         torch.manual_seed(config.seed)
-        self.model = weights.build_model(config.model)
-        self.objective = Objective(self.model, config.loss, config.mixed_precision).to(team.device)
+        self.model = weights.build_model(config.model).to(team.device)
+        self.objective = Objective(self.model, config.loss, config.mixed_precision)
         self.optimiser = Optimiser(self.model, config)
         self.parts: dict[str, nn.Module | Optimiser] = {"model": self.model, "optimiser": self.optimiser}
         self.adversarial = bool(config.loss.adversarial or config.loss.feature_matching)
@@ -90,7 +90,7 @@ class Trainer:
         logged = {}
         if self.adversarial and pair:
             logged["discriminators"] = self._train_discriminators(*pair)
-            with self._precision():
+            with self.objective.autocast():
                 adversarial, matching = self.discriminators.codec_losses(*pair)
             terms["adversarial"] = self.config.loss.adversarial * adversarial
             terms["feature_matching"] = self.config.loss.feature_matching * matching
@@ -100,16 +100,11 @@ class Trainer:
         return {name: term.detach() for name, term in (terms | logged).items()}
 
     def _train_discriminators(self, decoded: Tensor, source: Tensor) -> Tensor:
-        with self._precision():
+        with self.objective.autocast():
             loss = self._team_discriminators(decoded, source)
         loss.backward()
         self.discriminator_optimiser.update(self.step, self.team.mean(loss))
         return loss
-
-    def _precision(self) -> torch.autocast:
-        return torch.autocast(
-            self.team.device.type, torch.bfloat16, self.config.mixed_precision, cache_enabled=False
-        )
 
     def _save(self) -> None:
         self.run.mkdir(parents=True, exist_ok=True)
