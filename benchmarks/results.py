@@ -12,11 +12,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import vcnac
+from vcnac.evaluate.choices import Choice
 from vcnac.evaluate.metrics import METRICS
 from vcnac.evaluate.plots import plot_rates
 from vcnac.evaluate.scoring import Evaluation
 from vcnac.evaluate.summary import Group, Table, summarise
-from vcnac.evaluate.systems import Choice
 from vcnac.evaluate.text import markdown_table
 from vcnac.evaluate.workspace import Workspace
 

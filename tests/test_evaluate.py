@@ -9,8 +9,7 @@ import torch
 from commands import exit_status
 
 from vcnac.audio import write_audio
-from vcnac.evaluate.systems.opus import Opus
-from vcnac.evaluate.systems.own import Vcnac
+from vcnac.evaluate.systems import Opus, Vcnac
 from vcnac.layouts import MONO, STEREO, SURROUND
 from vcnac.model.weights import load_model, save_model
 

@@ -5,9 +5,9 @@ import pytest
 
 from vcnac.audio import write_audio
 from vcnac.dsp.distances import SCALES, mel_filters, si_sdr
-from vcnac.evaluate import distances, perceptual
-from vcnac.evaluate.clips import Clip
+from vcnac.evaluate import metrics, perceptual
 from vcnac.evaluate.metrics import MEASURED, metrics_for, score
+from vcnac.evaluate.signals import Signal
 from vcnac.evaluate.statistics import CodebookUse, Mean
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND
 
@@ -39,13 +39,13 @@ def test_si_sdr_is_finite_for_a_copy_and_for_silence():
 
 def test_only_si_snr_forgives_an_offset():
     assert si_sdr(tone()[None], tone()[None] + 0.5**0.5) == pytest.approx(0, abs=1e-6)
-    assert distances.si_snr(tone()[None], tone()[None] + 0.5**0.5) == 100
+    assert metrics.si_snr(tone()[None], tone()[None] + 0.5**0.5) == 100
 
 
 def test_ten_times_the_level_adds_one_to_the_mel_distance_at_each_scale():
     # Short windows leave some low bands without a bin, and those differ by nothing.
     filled = sum(mel_filters(*scale).any(1).float().mean() for scale in SCALES)
-    assert distances.mel_distance(noise(), 10 * noise()) == pytest.approx(float(filled), abs=1e-3)
+    assert metrics.mel_distance(noise(), 10 * noise()) == pytest.approx(float(filled), abs=1e-3)
     assert 6 < filled <= 7
 
 
@@ -60,27 +60,27 @@ def test_mel_filters_are_slaneys(window, bands):
 def test_stft_distance_of_a_gain():
     # Noise through a Hann window has Rayleigh magnitudes, with a mean square of 3/8 of the window's length.
     magnitudes = sum(0.1 * np.sqrt(np.pi / 4 * 3 / 8 * window) for window in (2048, 512))
-    assert distances.stft_distance(noise(), 10 * noise()) == pytest.approx(4 + 9 * magnitudes, rel=0.01)
+    assert metrics.stft_distance(noise(), 10 * noise()) == pytest.approx(4 + 9 * magnitudes, rel=0.01)
 
 
 def test_ild_error_keeps_the_side():
     left = np.stack([tone(), 0.5 * tone()])
-    assert distances.ild_error(left, left[::-1].copy()) == pytest.approx(2 * 6.02, abs=0.01)
-    assert distances.ipd_error(left, left[::-1].copy()) == pytest.approx(0, abs=1e-4)
+    assert metrics.ild_error(left, left[::-1].copy()) == pytest.approx(2 * 6.02, abs=0.01)
+    assert metrics.ipd_error(left, left[::-1].copy()) == pytest.approx(0, abs=1e-4)
 
 
 def test_ipd_error_wraps():
     ahead, behind = (np.stack([tone(), tone(phase)]) * np.hanning(RATE) for phase in (3, -3))
-    assert distances.ipd_error(ahead, behind) == pytest.approx(2 * np.pi - 6, abs=0.01)
-    assert distances.ipd_error(noise(2), noise(2, seed=1)) == pytest.approx(np.pi / 2, abs=0.02)
+    assert metrics.ipd_error(ahead, behind) == pytest.approx(2 * np.pi - 6, abs=0.01)
+    assert metrics.ipd_error(noise(2), noise(2, seed=1)) == pytest.approx(np.pi / 2, abs=0.02)
 
 
 def test_parts_of_surround():
-    parts = Clip(np.arange(1, 7, dtype=np.float32)[:, None], RATE, SURROUND).parts()
+    parts = Signal(np.arange(1, 7, dtype=np.float32)[:, None], RATE, SURROUND).parts()
     values = {name: audio[:, 0].tolist() for name, audio in parts.items()}
     assert values.pop("downmix") == pytest.approx([1 + 8 * 0.5**0.5, 2 + 9 * 0.5**0.5])
     assert values == {"all": [1, 2, 3, 4, 5, 6], "front": [1, 2], "centre": [3], "rear": [5, 6], "LFE": [4]}
-    assert list(Clip(noise(4), RATE, LAYOUTS["quad(side)"]).parts()) == ["all", "front", "rear", "downmix"]
+    assert list(Signal(noise(4), RATE, LAYOUTS["quad(side)"]).parts()) == ["all", "front", "rear", "downmix"]
 
 
 def test_each_channel_of_a_surround_pair_has_its_own_score():
@@ -130,11 +130,11 @@ def test_long_audio_is_scored_in_pieces_without_the_silent_ones(monkeypatch):
 @pytest.mark.parametrize("name", ["speech16/84-121123-0003", "music/piece-a_02", "surround/bbb_a"])
 def test_agrees_with_the_reference_scorer(name, shared, tmp_path):
     scorer = runpy.run_path(str(shared / "score.py"))
-    clip, paths = Clip.read(shared / f"data/dev/{name}.flac", 2), [tmp_path / "a.wav", tmp_path / "b.wav"]
+    clip, paths = Signal.read(shared / f"data/dev/{name}.flac", 2), [tmp_path / "a.wav", tmp_path / "b.wav"]
     for path, audio in zip(paths, [clip.audio, np.round(clip.audio * 100) / 100], strict=True):
         write_audio(path, audio, clip.sample_rate, clip.layout)
     for metric, expected in scorer["score"](*map(scorer["read"], paths), "speech" in name).items():
-        ours = score(metric, *(Clip.read(path).parts()["all"] for path in paths), clip.layout)
+        ours = score(metric, *(Signal.read(path).parts()["all"] for path in paths), clip.layout)
         assert ours == pytest.approx(expected, abs=1e-4)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from vcnac.audio import write_audio
+from vcnac.evaluate.choices import Choice
 from vcnac.evaluate.listening.server import open_server
 from vcnac.evaluate.listening.stimuli import trials_for
 from vcnac.evaluate.listening.study import Study
@@ -14,7 +15,6 @@ from vcnac.evaluate.metrics import MEASURED
 from vcnac.evaluate.report import write_report
 from vcnac.evaluate.scoring import Evaluation
 from vcnac.evaluate.summary import summarise
-from vcnac.evaluate.systems import Choice
 from vcnac.evaluate.workspace import Workspace
 from vcnac.layouts import MONO
 

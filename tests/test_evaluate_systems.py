@@ -9,9 +9,8 @@ from scipy import signal
 import vcnac
 from vcnac.audio import write_audio
 from vcnac.dsp.distances import si_sdr
-from vcnac.evaluate.clips import Clip
-from vcnac.evaluate.systems import Choice
-from vcnac.evaluate.systems.system import Source
+from vcnac.evaluate.choices import Choice
+from vcnac.evaluate.signals import Original, Signal
 from vcnac.layouts import LAYOUTS
 
 
@@ -23,17 +22,17 @@ def source_in(tmp_path):
         noise = np.random.default_rng(0).normal(0, 0.2, (layout.channels, samples))
         audio = signal.sosfilt(signal.butter(4, [300, 3000], "band", fs=rate, output="sos"), noise)
         audio[np.array(layout.speakers) == "LFE"] = 0.1 * np.sin(2 * np.pi * 80 * np.arange(samples) / rate)
-        clip = Clip(audio.astype(np.float32), rate, layout)
+        clip = Signal(audio.astype(np.float32), rate, layout)
         write_audio(tmp_path / "clip.wav", clip.audio, rate, layout)
-        return Source("clip.wav", clip, tmp_path / "clip.wav", None)
+        return Original("clip.wav", clip, tmp_path / "clip.wav", None)
 
     return source_in
 
 
 def coded_by(name, source):
     coded = Choice.parse(name).open("cpu").code(source)
-    assert coded.clip.audio.shape == source.clip.audio.shape
-    assert np.isfinite(coded.clip.audio).all()
+    assert coded.signal.audio.shape == source.signal.audio.shape
+    assert np.isfinite(coded.signal.audio).all()
     return coded
 
 
@@ -48,7 +47,7 @@ def test_vcnac_is_charged_for_its_whole_file(source_in, tiny_model):
     source, codec = source_in("stereo", rate=44_100), vcnac.load(tiny_model, "cpu")
     coded = coded_by(f"vcnac:4@{tiny_model}", source)
     expected = codec.decode(vcnac.Codes(np.array(coded.tokens), "stereo", 44_100))
-    np.testing.assert_allclose(coded.clip.audio, expected, atol=1e-4)
+    np.testing.assert_allclose(coded.signal.audio, expected, atol=1e-4)
     assert len(coded.tokens) == 13
     assert 3950 + 8 * 40 < coded.bits < 3950 + 8 * 100
 
@@ -56,35 +55,35 @@ def test_vcnac_is_charged_for_its_whole_file(source_in, tiny_model):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_opus_returns_every_channel_in_place_and_on_time(layout, source_in):
     source = source_in(layout, 0.5, 44_100)
-    decoded = coded_by(f"opus:{96 * source.clip.layout.coded.channels}", source).clip.audio
-    assert min(map(si_sdr, source.clip.audio, decoded)) > 12
+    decoded = coded_by(f"opus:{96 * source.signal.layout.coded.channels}", source).signal.audio
+    assert min(map(si_sdr, source.signal.audio, decoded)) > 12
 
 
 @pytest.mark.parametrize("rate", [8_000, 11_025, 16_000, 22_050, 96_000])
 def test_opus_is_on_time_at_any_sample_rate(rate, source_in):
     source = source_in("mono", 0.5, rate)
-    assert si_sdr(source.clip.audio, coded_by("opus:96", source).clip.audio) > 12
+    assert si_sdr(source.signal.audio, coded_by("opus:96", source).signal.audio) > 12
 
 
 def test_opus_keeps_surround_apart_at_a_low_rate(source_in):
     source = source_in("5.1", 2)
-    source.clip.audio[:4] = 0
+    source.signal.audio[:4] = 0
     coded = coded_by("opus:32", source)
-    levels = coded.clip.audio.std(axis=1)
+    levels = coded.signal.audio.std(axis=1)
     assert levels[4:].min() > 10 * levels[:4].max()
     assert coded.bits / 2 == pytest.approx(32_000, rel=0.03)
 
 
 def test_variable_rate_opus_is_measured(source_in):
     source = source_in("mono")
-    source.clip.audio[:] = 0
+    source.signal.audio[:] = 0
     assert coded_by("opus-vbr:64", source).bits < 0.5 * coded_by("opus:64", source).bits
 
 
 def test_a_folder_pairs_files_by_name(source_in, tmp_path):
     source, folder = source_in("stereo"), tmp_path / "decoded"
     folder.mkdir()
-    write_audio(folder / "clip.flac", source.clip.audio, 48_000, source.clip.layout)
+    write_audio(folder / "clip.flac", source.signal.audio, 48_000, source.signal.layout)
     assert coded_by(f"folder:64@{folder}", source).bits == 64_000
     assert coded_by(str(folder), source).bits is None
     for other, reason in [(source_in("mono"), "is stereo"), (source_in("stereo", 2), "lasts 1.00 s")]:
@@ -154,3 +153,11 @@ def test_a_missing_extra_is_named(monkeypatch):
         ValueError, match=r'mimi: transformers is not installed.*pip install "vcnac\[peers\]"'
     ):
         Choice.parse("mimi").open()
+
+
+def test_a_package_that_fails_to_load_is_one_line(tmp_path, monkeypatch):
+    (tmp_path / "snac.py").write_text("import torch\ntorch.jit.no_such_thing")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "snac", raising=False)
+    with pytest.raises(ValueError, match=r"snac: a package of vcnac\[peers\].*AttributeError.*no_such_thing"):
+        Choice.parse("snac").open()

@@ -7,11 +7,11 @@ import pytest
 from commands import exit_status
 
 from vcnac.audio import read_audio, write_audio
+from vcnac.evaluate.choices import Choice
 from vcnac.evaluate.listening import server
 from vcnac.evaluate.listening.analysis import excluded_listeners
 from vcnac.evaluate.listening.stimuli import loudness, low_passed, matched, trials_for
 from vcnac.evaluate.listening.study import LOW_ANCHOR, MID_ANCHOR, REFERENCE, Answers, Study
-from vcnac.evaluate.systems import Choice
 from vcnac.evaluate.workspace import WORK_FOLDER, Workspace
 from vcnac.layouts import STEREO, SURROUND
 

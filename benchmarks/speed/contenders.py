@@ -129,34 +129,15 @@ class Opus(Contender):
     title = "libopus"
 
     def __init__(self, device: str) -> None:
-        import av
+        from vcnac.evaluate import libopus
 
-        self._av: Any = av
+        self._libopus = libopus
 
     def encode(self, audio: np.ndarray) -> Any:
-        layout = layout_of(len(audio)).name
-        encoder = self._context("w", layout)
-        encoder.bit_rate = 16_000
-        encoder.options = {"frame_duration": "40", "mapping_family": "1" if len(audio) > 2 else "0"}
-        packets: list[bytes] = []
-        for start in range(0, audio.shape[1], self.rate):
-            interleaved = audio[:, start : start + self.rate].T.reshape(1, -1)
-            frame = self._av.AudioFrame.from_ndarray(interleaved, "flt", layout)
-            frame.sample_rate = self.rate
-            packets += map(bytes, encoder.encode(frame))
-        return layout, encoder.extradata, [*packets, *map(bytes, encoder.encode(None))]
+        return self._libopus.encode(audio, self.rate, layout_of(len(audio)), 16, variable=True)
 
     def decode(self, codes: Any) -> Any:
-        layout, header, packets = codes
-        decoder = self._context("r", layout)
-        decoder.extradata, decoder.options = header, {"request_sample_fmt": "flt"}
-        frames = (frame for packet in packets for frame in decoder.decode(self._av.Packet(packet)))
-        return np.concatenate([frame.to_ndarray() for frame in frames], 1)
-
-    def _context(self, mode: str, layout: str) -> Any:
-        context = self._av.CodecContext.create("libopus", mode)
-        context.sample_rate, context.layout, context.format = self.rate, layout, "flt"
-        return context
+        return self._libopus.decode(codes)
 
 
 CONTENDERS: dict[str, type[Contender]] = {

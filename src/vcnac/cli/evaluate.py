@@ -49,10 +49,10 @@ def evaluate(
     from vcnac.errors import needs_extra
 
     with needs_extra("eval"):
+        from vcnac.evaluate.choices import open_systems
         from vcnac.evaluate.report import write_report
         from vcnac.evaluate.scoring import Evaluation
         from vcnac.evaluate.summary import summarise, summary_text
-        from vcnac.evaluate.systems import open_systems
         from vcnac.evaluate.text import printable
         from vcnac.evaluate.workspace import Workspace
 

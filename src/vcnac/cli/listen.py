@@ -40,11 +40,11 @@ def listen(
     from vcnac.errors import needs_extra
 
     with needs_extra("eval"):
+        from vcnac.evaluate.choices import open_systems
         from vcnac.evaluate.listening.analysis import analyse
         from vcnac.evaluate.listening.server import open_server
         from vcnac.evaluate.listening.stimuli import check_count, trials_for
         from vcnac.evaluate.listening.study import Study
-        from vcnac.evaluate.systems import open_systems
         from vcnac.evaluate.text import printable
         from vcnac.evaluate.workspace import CLIP_ERRORS, Workspace
 

@@ -1,15 +1,22 @@
-"""Which figures there are, and which of them suit each part of a clip."""
+"""The figures, and which of them suit each part of a clip. Audio is [channels, samples] at 48 kHz."""
 
 import math
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from vcnac.dsp import distances
 from vcnac.dsp.distances import si_sdr
-from vcnac.evaluate import distances, perceptual
-from vcnac.evaluate.clips import is_silent, speaker_groups
+from vcnac.evaluate import perceptual
+from vcnac.evaluate.signals import is_silent, speaker_groups
 from vcnac.layouts import Layout
+
+STFT_WINDOWS = (2048, 512)
+SPATIAL_WINDOW = 2048
+SPATIAL_RANGE_DB = 40
 
 Score = float | str
 """A figure, or the reason that there is none."""
@@ -33,20 +40,71 @@ def _channel_si_sdr(channel: int, reference: np.ndarray, decoded: np.ndarray) ->
     return si_sdr(reference[[channel]], decoded[[channel]])
 
 
+def si_snr(reference: np.ndarray, decoded: np.ndarray) -> float:
+    """SI-SDR with each channel's mean removed."""
+    return si_sdr(*(x - x.mean(axis=1, keepdims=True) for x in (reference, decoded)))
+
+
+def mel_distance(reference: np.ndarray, decoded: np.ndarray) -> float:
+    """DAC's mel loss: the mean difference in log10 magnitude, summed over seven scales."""
+    return float(distances.mel_distance(_tensor(reference), _tensor(decoded)))
+
+
+def stft_distance(reference: np.ndarray, decoded: np.ndarray) -> float:
+    """As in DAC: the mean differences in log10 power and in magnitude, summed over two scales."""
+    total = 0.0
+    for window in STFT_WINDOWS:
+        x, y = (stft(audio, window).abs() for audio in (reference, decoded))
+        total += float(
+            2 * (distances.log_magnitude(x) - distances.log_magnitude(y)).abs().mean() + (x - y).abs().mean()
+        )
+    return total
+
+
+def ild_error(reference: np.ndarray, decoded: np.ndarray) -> float:
+    """How far the level difference between a pair's channels moves, in dB."""
+    x, y = (distances.log_magnitude(bins.abs()) for bins in _audible_bins(reference, decoded))
+    return float(20 * ((x[0] - x[1]) - (y[0] - y[1])).abs().mean())
+
+
+def ipd_error(reference: np.ndarray, decoded: np.ndarray) -> float:
+    """How far the phase difference between a pair's channels turns, in radians. Chance is pi / 2."""
+    x, y = (bins.angle() for bins in _audible_bins(reference, decoded))
+    turn = (x[0] - x[1]) - (y[0] - y[1])
+    return float(((turn + torch.pi) % (2 * torch.pi) - torch.pi).abs().mean())
+
+
+def stft(audio: np.ndarray, window: int) -> Tensor:
+    """Complex [channels, bins, steps]."""
+    return distances.stft(_tensor(audio), window)
+
+
+def _audible_bins(reference: np.ndarray, decoded: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Both spectra, [2, bins kept], where the reference is loud enough to have a direction."""
+    x, y = stft(reference, SPATIAL_WINDOW), stft(decoded, SPATIAL_WINDOW)
+    power = x.abs().square().sum(0)
+    kept = power >= power.max() * 10 ** (-SPATIAL_RANGE_DB / 10)
+    return x[:, kept], y[:, kept]
+
+
+def _tensor(audio: np.ndarray) -> Tensor:
+    return torch.as_tensor(audio, dtype=torch.float32)
+
+
 METRICS = {
     "bitrate": Metric("kbit/s"),
     "si_sdr": Metric("SI-SDR dB", 1, True, si_sdr),
     "si_sdr_left": Metric("Left SI-SDR dB", 1, True, partial(_channel_si_sdr, 0)),
     "si_sdr_right": Metric("Right SI-SDR dB", 1, True, partial(_channel_si_sdr, -1)),
-    "si_snr": Metric("SI-SNR dB", 1, True, distances.si_snr),
-    "mel": Metric("Mel", 2, False, distances.mel_distance),
-    "stft": Metric("STFT", 2, False, distances.stft_distance),
+    "si_snr": Metric("SI-SNR dB", 1, True, si_snr),
+    "mel": Metric("Mel", 2, False, mel_distance),
+    "stft": Metric("STFT", 2, False, stft_distance),
     "pesq": Metric("PESQ", 2, True, perceptual.pesq),
     "stoi": Metric("STOI", 3, True, perceptual.stoi),
     "visqol": Metric("ViSQOL", 2, True, perceptual.visqol),
     "zimtohrli": Metric("Zimtohrli", 2, True, perceptual.zimtohrli),
-    "ild": Metric("ILD dB", 2, False, distances.ild_error),
-    "ipd": Metric("IPD rad", 2, False, distances.ipd_error),
+    "ild": Metric("ILD dB", 2, False, ild_error),
+    "ipd": Metric("IPD rad", 2, False, ipd_error),
     "speed": Metric("x real time", 1),
 }
 MEASURED = [name for name, metric in METRICS.items() if metric.measure]

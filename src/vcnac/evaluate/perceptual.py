@@ -14,7 +14,7 @@ import zimtohrli as zimtohrli_package
 from visqol import VisqolApi
 
 from vcnac.dsp.rates import SAMPLE_RATE
-from vcnac.evaluate.clips import is_silent, resampled
+from vcnac.evaluate.signals import is_silent, resampled
 
 Measure = Callable[[np.ndarray, np.ndarray], float]
 

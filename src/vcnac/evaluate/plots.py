@@ -11,12 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import LogLocator, NullLocator
 
-from vcnac.evaluate.clips import Clip
-from vcnac.evaluate.distances import stft
-from vcnac.evaluate.metrics import METRICS
+from vcnac.evaluate.choices import Choice
+from vcnac.evaluate.metrics import METRICS, stft
+from vcnac.evaluate.signals import Signal
 from vcnac.evaluate.statistics import Mean
 from vcnac.evaluate.summary import Table
-from vcnac.evaluate.systems import Choice
 from vcnac.evaluate.text import printable
 from vcnac.storage.atomic import atomic_write
 
@@ -94,7 +93,7 @@ def plot_ratings(conditions: dict[str, dict[str, Mean]], path: Path) -> None:
 
 def plot_spectrogram(source: Path, wav: Path, path: Path) -> None:
     """Of `wav`, on the scale of `source`: 0 Hz to half its sample rate, and down from its loudest point."""
-    reference, clip = Clip.read(source), Clip.read(wav)
+    reference, clip = Signal.read(source), Signal.read(wav)
     top, levels = _levels(reference.audio).max(), _levels(clip.at(reference.sample_rate))
     with atomic_write(path) as file:
         matplotlib.image.imsave(

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from vcnac.evaluate.choices import Choice
 from vcnac.evaluate.metrics import MEASURED, Score, metrics_for, score
-from vcnac.evaluate.systems import Choice
-from vcnac.evaluate.systems.system import Source, System
+from vcnac.evaluate.signals import Original
+from vcnac.evaluate.systems import System
 from vcnac.evaluate.workspace import CLIP_ERRORS, Decoded, Workspace
 from vcnac.layouts import Layout
 
@@ -61,13 +62,13 @@ class Evaluation:
         except CLIP_ERRORS as error:
             self.failures.append(Failure(name, None, str(error)))
             return
-        parts = source.clip.parts()
+        parts = source.signal.parts()
         is_speech = any(fnmatch(name, pattern) for pattern in self._speech) if self._speech else None
         wanted = {
             part: [metric for metric in metrics_for(part, len(audio), is_speech) if metric not in self._skip]
             for part, audio in parts.items()
         }
-        file = ScoredFile(name, source.clip.layout, source.clip.sample_rate, source.wav, list(parts))
+        file = ScoredFile(name, source.signal.layout, source.signal.sample_rate, source.wav, list(parts))
         for choice, system in self.systems.items():
             try:
                 decoded = self.workspace.decoded(source, system)
@@ -79,15 +80,15 @@ class Evaluation:
 
 
 def _scores(
-    source: Source, parts: dict[str, np.ndarray], decoded: Decoded, wanted: dict[str, list[str]]
+    source: Original, parts: dict[str, np.ndarray], decoded: Decoded, wanted: dict[str, list[str]]
 ) -> Scores:
-    record, seconds = decoded.record, source.clip.seconds
+    record, seconds = decoded.record, source.signal.seconds
     if new := [
         (part, name) for part in wanted for name in wanted[part] if f"{part}/{name}" not in record.scores
     ]:
         copies = decoded.parts(like=parts)
         for part, name in new:
-            record.scores[f"{part}/{name}"] = score(name, parts[part], copies[part], source.clip.layout)
+            record.scores[f"{part}/{name}"] = score(name, parts[part], copies[part], source.signal.layout)
         decoded.save()
     scores = {part: {name: record.scores[f"{part}/{name}"] for name in wanted[part]} for part in wanted}
     scores["all"]["bitrate"] = record.bits / seconds / 1000 if record.bits else "no bitrate was given"

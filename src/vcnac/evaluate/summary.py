@@ -6,10 +6,10 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from vcnac.evaluate.choices import Choice
 from vcnac.evaluate.metrics import METRICS
 from vcnac.evaluate.scoring import Evaluation, ScoredFile
 from vcnac.evaluate.statistics import CodebookUse, Mean
-from vcnac.evaluate.systems import Choice
 from vcnac.evaluate.text import markdown_table, printable
 
 

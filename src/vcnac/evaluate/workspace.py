@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from vcnac.audio import find_audio, write_audio
-from vcnac.evaluate.clips import Clip, fitted
-from vcnac.evaluate.systems.system import Source, System
+from vcnac.evaluate.signals import Original, Signal, fitted
+from vcnac.evaluate.systems import System
 from vcnac.evaluate.text import write_text
 from vcnac.storage.atomic import atomic_write
 
@@ -38,7 +38,7 @@ class Decoded:
     def parts(self, like: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """With the lengths of the source's parts."""
         return {
-            name: fitted(audio, like[name].shape[1]) for name, audio in Clip.read(self.wav).parts().items()
+            name: fitted(audio, like[name].shape[1]) for name, audio in Signal.read(self.wav).parts().items()
         }
 
     def tokens(self) -> list[np.ndarray]:
@@ -61,24 +61,24 @@ class Workspace:
         if not self.names:
             raise ValueError(f"{inputs} has no audio files")
 
-    def source(self, name: str) -> Source:
+    def source(self, name: str) -> Original:
         self._work.mkdir(parents=True, exist_ok=True)
-        clip = Clip.read(self._folder / name, self._seconds)
+        clip = Signal.read(self._folder / name, self._seconds)
         wav = self.path_for(clip.digest())
         if not wav.exists():
             write_audio(wav, clip.audio, clip.sample_rate, clip.layout)
-        return Source(name, clip, wav, self._seconds)
+        return Original(name, clip, wav, self._seconds)
 
-    def decoded(self, source: Source, system: System) -> Decoded:
+    def decoded(self, source: Original, system: System) -> Decoded:
         wav = self.path_for(source.wav.stem, system.identity(source))
         if all(wav.with_suffix(suffix).exists() for suffix in (".wav", ".npz", ".json")):
             return Decoded(wav, Record(**json.loads(wav.with_suffix(".json").read_bytes())))
         started = time.perf_counter()
         coded = system.code(source)
         decoded = Decoded(wav, Record(coded.bits, time.perf_counter() - started if system.is_timed else None))
-        if not np.isfinite(coded.clip.audio).all():
+        if not np.isfinite(coded.signal.audio).all():
             raise ValueError("the decoded audio has NaN or infinite samples")
-        write_audio(wav, coded.clip.audio, coded.clip.sample_rate, coded.clip.layout)
+        write_audio(wav, coded.signal.audio, coded.signal.sample_rate, coded.signal.layout)
         with atomic_write(wav.with_suffix(".npz")) as file:
             np.savez_compressed(file, *coded.tokens)
         decoded.save()

@@ -6,9 +6,9 @@ from scipy import signal
 
 from vcnac.audio import AudioWriter, FileFormat
 from vcnac.dsp.rates import SAMPLE_RATE
+from vcnac.evaluate.choices import Choice
 from vcnac.evaluate.listening.study import LOW_ANCHOR, MID_ANCHOR, REFERENCE, Trial
-from vcnac.evaluate.systems import Choice
-from vcnac.evaluate.systems.system import System
+from vcnac.evaluate.systems import System
 from vcnac.evaluate.workspace import Workspace
 from vcnac.layouts import layout_of
 from vcnac.storage.atomic import atomic_write
@@ -27,9 +27,9 @@ def check_count(systems: int) -> None:
 def trials_for(name: str, workspace: Workspace, systems: dict[Choice, System]) -> list[Trial]:
     """One for mono or stereo. For 5.1, one each for the front pair, the rear pair and the downmix."""
     source = workspace.source(name)
-    if source.clip.seconds < MIN_SECONDS:
+    if source.signal.seconds < MIN_SECONDS:
         raise ValueError(f"shorter than {MIN_SECONDS} s")
-    parts = source.clip.parts()
+    parts = source.signal.parts()
     decoded = {str(choice): workspace.decoded(source, system) for choice, system in systems.items()}
     copies = {label: copy.parts(like=parts) for label, copy in decoded.items()}
     # The level of each stimulus depends on all the others.
@@ -49,7 +49,7 @@ def trials_for(name: str, workspace: Workspace, systems: dict[Choice, System]) -
                 AudioWriter(file, SAMPLE_RATE, layout, file_format) as writer,
             ):
                 writer.write(audio)
-        condition = source.clip.layout.name if part == "all" else part
+        condition = source.signal.layout.name if part == "all" else part
         trials.append(Trial(name, condition, {label: path.name for label, path in paths.items()}))
     if not trials:
         raise ValueError("too quiet to listen to")

@@ -5,12 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from vcnac.errors import needs_extra
-from vcnac.evaluate.systems.folder import Folder
-from vcnac.evaluate.systems.neural import Dac, Encodec, Mimi, Neural, Snac
-from vcnac.evaluate.systems.opus import Opus
-from vcnac.evaluate.systems.own import Vcnac
-from vcnac.evaluate.systems.system import System
+from vcnac.evaluate.neural import Dac, Encodec, Mimi, Neural, Snac
+from vcnac.evaluate.systems import Folder, Opus, System, Vcnac
 from vcnac.model.shipped import FILE_NAME
 
 _NEURAL: dict[str, type[Neural]] = {"mimi": Mimi, "encodec": Encodec, "dac": Dac, "snac": Snac}
@@ -54,8 +50,7 @@ class Choice:
             if self.kind == "folder":
                 return Folder(self.bitrate, self.where)
             if self.kind in _NEURAL:
-                with needs_extra("peers"):
-                    return _NEURAL[self.kind](self.bitrate, self.where, device)
+                return _NEURAL[self.kind](self.bitrate, self.where, device)
             if self.where:
                 raise ValueError("Opus has no weights to choose")
             return Opus(self.bitrate, variable=self.kind == "opus-vbr")

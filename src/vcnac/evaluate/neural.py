@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vcnac.evaluate.clips import fitted, speaker_groups
-from vcnac.evaluate.systems.system import Coded, Source, System
+from vcnac.errors import needs_extra
+from vcnac.evaluate.signals import Original, fitted, speaker_groups
+from vcnac.evaluate.systems import Coded, System
 from vcnac.runtime.devices import usable_device
 
 
@@ -41,15 +42,15 @@ class Neural(System):
     def run(self, audio: Tensor) -> tuple[Tensor, list[Tensor], int]:
         """For audio [1, channels, samples]: the decoded audio, each codebook's tokens, and any other bits."""
 
-    def identity(self, source: Source) -> str:
+    def identity(self, source: Original) -> str:
         return self._identity
 
     @torch.no_grad()
-    def code(self, source: Source) -> Coded:
-        audio = source.clip.at(self.sample_rate)
+    def code(self, source: Original) -> Coded:
+        audio = source.signal.at(self.sample_rate)
         singles = [[channel] for channel in range(len(audio))]
         decoded, runs, bits = np.zeros_like(audio), [], 0.0
-        for group in singles if self.channels == 1 else speaker_groups(source.clip.layout).values():
+        for group in singles if self.channels == 1 else speaker_groups(source.signal.layout).values():
             given = torch.from_numpy(audio[group]).to(self._device).expand(1, self.channels, -1)
             output, tokens, other_bits = self.run(given)
             # A doubled channel becomes one again.
@@ -58,7 +59,7 @@ class Neural(System):
             runs.append([row.flatten().cpu().numpy() for row in tokens])
             bits += other_bits + np.log2(self.codebook_sizes) @ [len(row) for row in runs[-1]]
         by_codebook = [np.concatenate(rows) for rows in zip(*runs, strict=True)]
-        return Coded(source.clip.with_audio(decoded, self.sample_rate), bits, by_codebook)
+        return Coded(source.signal.with_audio(decoded, self.sample_rate), bits, by_codebook)
 
 
 class Mimi(Neural):
@@ -120,7 +121,8 @@ class Snac(Neural):
     published = "hubertsiuzdak/snac_44khz"
 
     def load(self, weights: str, bitrate: float | None) -> None:
-        from snac import SNAC
+        with needs_extra("peers"):
+            from snac import SNAC
 
         if bitrate:
             raise ValueError("each SNAC model has one bitrate; choose another model with snac@NAME")
@@ -134,12 +136,16 @@ class Snac(Neural):
 
 
 def _pretrained(model_type: str, weights: str) -> Any:
-    from transformers import AutoConfig, AutoModel
+    with needs_extra("peers"):
+        import transformers
+        from transformers import AutoConfig
+
+        model_class = getattr(transformers, f"{model_type.title()}Model")  # This imports its code.
 
     # Given another kind of model's weights, transformers would warn and start from random ones.
     if (found := AutoConfig.from_pretrained(weights, trust_remote_code=False).model_type) != model_type:
         raise ValueError(f"{weights} holds a {found} model")
-    return AutoModel.from_pretrained(weights, dtype=torch.float32)
+    return model_class.from_pretrained(weights, dtype=torch.float32)
 
 
 def _codebooks(bitrate: float | None, most: int, size: int, frame_rate: float) -> tuple[int, ...]:

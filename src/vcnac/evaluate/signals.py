@@ -17,7 +17,7 @@ _GROUPS = {"front": ("L", "R"), "centre": ("C",), "rear": ("Ls", "Rs"), "LFE": (
 
 
 @dataclass(frozen=True)
-class Clip:
+class Signal:
     audio: np.ndarray  # [channels, samples]
     sample_rate: int
     layout: Layout
@@ -40,10 +40,10 @@ class Clip:
     def at(self, sample_rate: int) -> np.ndarray:
         return resampled(self.audio, self.sample_rate, sample_rate)
 
-    def with_audio(self, audio: np.ndarray, sample_rate: int) -> "Clip":
+    def with_audio(self, audio: np.ndarray, sample_rate: int) -> "Signal":
         """`audio` brought to this clip's rate and length."""
         audio = fitted(resampled(audio, sample_rate, self.sample_rate), self.audio.shape[1])
-        return Clip(audio, self.sample_rate, self.layout)
+        return Signal(audio, self.sample_rate, self.layout)
 
     def parts(self) -> dict[str, np.ndarray]:
         """At 48 kHz: "all" channels, and beyond stereo also each speaker group and the "downmix"."""
@@ -52,6 +52,14 @@ class Clip:
             return {"all": audio}
         groups = {name: audio[channels] for name, channels in speaker_groups(self.layout).items()}
         return {"all": audio, **groups, "downmix": mix_matrix(self.layout, STEREO) @ audio}
+
+
+@dataclass(frozen=True)
+class Original:
+    name: str  # The path within the input folder.
+    signal: Signal
+    wav: Path  # Holds exactly `signal`.
+    limit: float | None  # The seconds that were read of the file, if not all.
 
 
 def speaker_groups(layout: Layout) -> dict[str, list[int]]:

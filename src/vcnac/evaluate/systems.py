@@ -1,0 +1,123 @@
+"""What evaluation needs from a codec, and how VCNAC, Opus and a folder of decoded files provide it."""
+
+import hashlib
+import tempfile
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import av
+import numpy as np
+
+import vcnac
+from vcnac import container
+from vcnac.audio import find_audio
+from vcnac.dsp import rates
+from vcnac.evaluate import libopus
+from vcnac.evaluate.signals import Original, Signal
+from vcnac.files import decode_file, encode_file
+from vcnac.layouts import mix_matrix, pick_matrix
+
+PADDING_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Coded:
+    signal: Signal
+    bits: float | None
+    tokens: list[np.ndarray] = field(default_factory=list)  # For each codebook.
+
+
+class System(ABC):
+    is_timed = True
+    codebook_sizes: tuple[int, ...] = ()
+
+    @abstractmethod
+    def identity(self, source: Original) -> str:
+        """Everything but the source's audio that decides the result. Work is reused while it is unchanged."""
+
+    @abstractmethod
+    def code(self, source: Original) -> Coded:
+        """Encode, then decode. The result lines up with the source."""
+
+
+class Vcnac(System):
+    """By way of a real .vcn file."""
+
+    def __init__(self, bitrate: float | None, model: str | None, device: str | None) -> None:
+        self._codebooks = rates.chosen_codebooks(bitrate, None)
+        self._codec = vcnac.load(model, device=device)
+        self.codebook_sizes = tuple(rates.codebook_sizes(self._codebooks))
+        # The same weights score differently once someone edits the codec.
+        package = Path(vcnac.__file__).parent
+        folders = ("audio", "container", "dsp", "files", "model", "runtime")
+        nested = (path for folder in folders for path in (package / folder).rglob("*.py"))
+        modules = sorted([*package.glob("*.py"), *nested])
+        self._code_digest = hashlib.sha256(b"".join(map(Path.read_bytes, modules))).hexdigest()
+
+    def identity(self, source: Original) -> str:
+        return f"vcnac {self._codec.model_id} {self._codebooks} {self._code_digest}"
+
+    def code(self, source: Original) -> Coded:
+        with tempfile.TemporaryDirectory() as folder:
+            coded, decoded = Path(folder, "clip.vcn"), Path(folder, "clip.wav")
+            encode_file(self._codec, source.wav, coded, self._codebooks, keep_tags=False)
+            decode_file(self._codec, coded, decoded)
+            with coded.open("rb") as file:
+                tokens = np.concatenate(list(container.Reader(file).tokens()), axis=1)
+            return Coded(Signal.read(decoded), 8 * coded.stat().st_size, list(tokens))
+
+
+class Opus(System):
+    def __init__(self, bitrate: float | None, variable: bool) -> None:
+        if bitrate is None or not 6 <= bitrate <= 1536:
+            raise ValueError("Opus needs a bitrate from 6 to 1536 kbit/s, as in opus:12")
+        self._bitrate, self._variable = bitrate, variable
+
+    def identity(self, source: Original) -> str:
+        return f"opus {av.__version__} {self._bitrate} {self._variable}"
+
+    def code(self, source: Original) -> Coded:
+        clip = source.signal
+        carrier = clip.layout if clip.layout.name in libopus.LAYOUTS else clip.layout.coded
+        # Given 16 kHz speech at 48 kHz, libopus would spend bits on the empty band.
+        rate = next((rate for rate in libopus.INPUT_RATES if rate >= clip.sample_rate), libopus.OUTPUT_RATE)
+        audio = mix_matrix(clip.layout, carrier) @ clip.at(rate)
+        packets = libopus.encode(audio, rate, carrier, self._bitrate, self._variable)
+        decoded = pick_matrix(carrier, clip.layout) @ libopus.decode(packets)
+        return Coded(clip.with_audio(decoded, libopus.OUTPUT_RATE), 8 * sum(map(len, packets.payloads)))
+
+
+class Folder(System):
+    """Files that some other program has decoded."""
+
+    is_timed = False
+
+    def __init__(self, bitrate: float | None, folder: str | None) -> None:
+        if not folder or not (files := find_audio(folder)):
+            raise ValueError("there is no folder of audio files there; name one as in folder@decoded/")
+        self._bitrate = bitrate
+        self._files: dict[Path, list[Path]] = {}
+        for path in files:
+            self._files.setdefault(path.relative_to(folder).with_suffix(""), []).append(path)
+
+    def identity(self, source: Original) -> str:
+        with self._partner(source).open("rb") as file:
+            return f"folder {self._bitrate} {hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+    def code(self, source: Original) -> Coded:
+        wanted, found = source.signal, Signal.read(self._partner(source), source.limit)
+        if found.layout.channels != wanted.layout.channels:
+            raise ValueError(f"the decoded file is {found.layout.name} and its source {wanted.layout.name}")
+        if abs(found.seconds - wanted.seconds) > PADDING_SECONDS:
+            raise ValueError(
+                f"the decoded file lasts {found.seconds:.2f} s and its source {wanted.seconds:.2f} s"
+            )
+        bits = 1000 * self._bitrate * wanted.seconds if self._bitrate else None
+        return Coded(Signal(found.audio, found.sample_rate, wanted.layout), bits)
+
+    def _partner(self, source: Original) -> Path:
+        paths = self._files.get(Path(source.name).with_suffix(""), [])
+        if len(paths) != 1:
+            raise ValueError(f"the folder has {len(paths) or 'no'} files of this name")
+        return paths[0]
