@@ -139,7 +139,7 @@ def test_wrong_arguments_are_named(tiny, audio, options, message):
     [
         (np.zeros((26, 4)), {}, "integers"),
         (torch.zeros(26, 4), {}, "integers"),
-        (np.zeros((81, 4), int), {}, "1 to 80"),
+        (np.zeros((0, 4), int), {}, "1 or more"),
         (np.zeros(4, int), {}, r"\[codebooks, frames\]"),
         ([[0, 16384]], {}, "frame 1 is outside codebook 0"),
         ([[0], [4096]], {}, "outside codebook 1"),

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vcnac.container import DamagedFileError, Header, Reader, Writer, describe, recover
-from vcnac.container.records import HEADER_BYTES, pack, unpack
-from vcnac.dsp.rates import FRAME_RATE, MAX_CODEBOOKS, bitrate_of, frame_count, token_bits
+from vcnac.container.records import HEADER_BYTES, MAX_CODEBOOKS, pack, unpack
+from vcnac.dsp.rates import FRAME_RATE, bitrate_of, frame_count, token_bits
 from vcnac.layouts import LAYOUTS, STEREO
 
 MODEL = "00112233445566778899aabbccddeeff"

@@ -69,10 +69,9 @@ def checked_tokens(tokens: Tensor | ArrayLike) -> Tensor:
         tokens = torch.from_numpy(array.astype(np.int64))
     if tokens.is_floating_point() or tokens.is_complex() or tokens.dtype == torch.bool:
         raise ValueError(f"tokens must be integers, not {tokens.dtype}")
-    if tokens.ndim != 2 or not 1 <= len(tokens) <= rates.MAX_CODEBOOKS:
+    if tokens.ndim != 2 or not len(tokens):
         raise ValueError(
-            f"tokens must be [codebooks, frames] with 1 to {rates.MAX_CODEBOOKS} codebooks, "
-            f"not {list(tokens.shape)}"
+            f"tokens must be [codebooks, frames] with 1 or more codebooks, not {list(tokens.shape)}"
         )
     tokens = tokens.long()
     entries = tokens.new_tensor(rates.codebook_sizes(len(tokens)))

@@ -66,6 +66,7 @@ def encode(
         jobs = plan(source, output, AUDIO_SUFFIXES, ".vcn")
     check_outputs([job for job in jobs if job[1] != PIPE], force)
     codec = load_codec(model, device)
+    check_codebooks(codebooks, codec.model.max_codebooks)
     runner.run(
         jobs,
         lambda source, target, progress: encode_file(

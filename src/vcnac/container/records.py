@@ -13,6 +13,7 @@ from vcnac.layouts import Layout, layout_named
 
 MAGIC = b"\x89VCN"
 VERSION = 1
+MAX_CODEBOOKS = 80
 MAX_TAG_BYTES = 1 << 20
 
 BLOCK_MARK, END_MARK = b"\xb7B", b"\xb7E"
@@ -41,7 +42,7 @@ class Header:
 
     def __post_init__(self) -> None:
         check_sample_rate(self.sample_rate)
-        check_codebooks(self.codebooks)
+        check_codebooks(self.codebooks, MAX_CODEBOOKS)
         if len(bytes.fromhex(self.model_id)) != 16:
             raise ValueError(f"a model's id is 32 hex digits, not {self.model_id!r}")
 

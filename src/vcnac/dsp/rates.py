@@ -1,5 +1,6 @@
 """The frame and bit arithmetic that every model and file shares."""
 
+import math
 from numbers import Integral, Real
 
 SAMPLE_RATE = 48_000
@@ -7,10 +8,12 @@ FRAME_RATE = 25
 FRAME_SAMPLES = SAMPLE_RATE // FRAME_RATE
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 
+# The room that `Codes`, files and stores give a token. A model's own settings say how much of it is used.
 FIRST_TOKEN_BITS = 14
 TOKEN_BITS = 12
 DEFAULT_CODEBOOKS = 26
-MAX_CODEBOOKS = 80
+CODEBOOK_CEILING = 1024
+"""No model may have more. Each has its own limit, and no sound depends on this one."""
 DEFAULT_EFFORT, MAX_EFFORT = 1, 32
 
 
@@ -25,7 +28,7 @@ def codebook_sizes(codebooks: int) -> list[int]:
 
 def bitrate_of(codebooks: int) -> float:
     """In kbit/s, over all channels together."""
-    return sum(token_bits(codebooks)) * FRAME_RATE / 1000
+    return (FIRST_TOKEN_BITS + (codebooks - 1) * TOKEN_BITS) * FRAME_RATE / 1000
 
 
 def frame_count(samples: int, sample_rate: int) -> int:
@@ -43,10 +46,10 @@ def codebooks_for(bitrate: float) -> int:
     if not isinstance(bitrate, Real) or isinstance(bitrate, bool):
         raise ValueError(f"the bitrate must be a number, not {bitrate!r}")
     stages = (bitrate * 1000 / FRAME_RATE - FIRST_TOKEN_BITS) / TOKEN_BITS
-    if not -0.5 <= stages < MAX_CODEBOOKS - 0.5:
+    if not -0.5 <= stages < math.inf:
         raise ValueError(
-            f"a bitrate of {bitrate:g} kbit/s is not possible; choose from {bitrate_of(1):g} to "
-            f"{bitrate_of(MAX_CODEBOOKS):g} kbit/s, in steps of {TOKEN_BITS * FRAME_RATE / 1000:g}"
+            f"a bitrate of {bitrate:g} kbit/s is not possible; the rates start at {bitrate_of(1):g} kbit/s "
+            f"and rise in steps of {TOKEN_BITS * FRAME_RATE / 1000:g}"
         )
     return 1 + round(stages)
 
@@ -65,11 +68,18 @@ def is_whole(number: object) -> bool:
     return isinstance(number, Integral) and not isinstance(number, bool)
 
 
-def check_codebooks(codebooks: int, most: int = MAX_CODEBOOKS) -> None:
-    if not is_whole(codebooks) or not 1 <= codebooks <= most:
+def check_codebooks(codebooks: int, most: int | None = None) -> None:
+    """`most` is the limit of a model or a format, once that is known."""
+    if not is_whole(codebooks) or codebooks < 1:
+        raise ValueError(f"codebooks must be a whole number, 1 or more, not {codebooks!r}")
+    if most is None and codebooks > CODEBOOK_CEILING:
         raise ValueError(
-            f"codebooks must be a whole number from 1 to {most} ({bitrate_of(most):g} kbit/s), "
-            f"not {codebooks!r}"
+            f"no model has {codebooks} codebooks, or over {bitrate_of(CODEBOOK_CEILING):g} kbit/s"
+        )
+    if most is not None and codebooks > most:
+        raise ValueError(
+            f"there can be 1 to {most} codebooks ({bitrate_of(1):g} to {bitrate_of(most):g} kbit/s), "
+            f"not {codebooks}"
         )
 
 

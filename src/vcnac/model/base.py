@@ -16,13 +16,12 @@ class Model(nn.Module, ABC):
     """Samples that `encode` needs on each side of its frames."""
     latency: int
     """Samples by which `decode` runs late."""
-    max_codebooks: int
     renders_layouts: bool
     """Whether `decode` can make another number of channels than was encoded."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.max_codebooks = config, config.max_codebooks
 
     @property
     def device(self) -> torch.device:

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from vcnac.dsp.rates import MAX_CODEBOOKS
+from vcnac.dsp.rates import CODEBOOK_CEILING, DEFAULT_CODEBOOKS
 from vcnac.storage.settings import check_ranges
+
+MAX_ROUNDS = 64
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class ModelConfig:
             stream_blocks=(0, 8),
             guide_tokens=(1, 20),
             envelope_tokens=(1, 20),
-            focused_rounds=(0, 16),
+            focused_rounds=(0, MAX_ROUNDS),
             patch_width=(4, 512),
             stage_nats=(1, 9),
             encoder_width=(1, 96),
@@ -67,11 +69,22 @@ class ModelConfig:
         if self.width % (4 * self.attention_heads):
             raise ValueError("setting 'width' must be a multiple of four times 'attention_heads'")
         stages = [count for plan in self.plans for count in plan]
-        needed = MAX_CODEBOOKS - self.guide_tokens - self.envelope_tokens
-        if sum(stages) != needed or min(stages) < 1 or len(stages) > 16 or len(self.plans[0]) < 2:
+        if not 2 <= len(stages) <= MAX_ROUNDS or min(stages) < 1 or len(self.plans[0]) < 2:
             raise ValueError(
-                f"setting 'plans' must put {needed} stages in up to 16 rounds, 2 or more in the first plan"
+                f"setting 'plans' must have up to {MAX_ROUNDS} rounds of 1 or more stages, "
+                "and 2 or more rounds in the first plan"
             )
+        if not DEFAULT_CODEBOOKS <= self.max_codebooks <= CODEBOOK_CEILING:
+            raise ValueError(
+                f"setting 'plans' must bring the tokens of a frame to "
+                f"between {DEFAULT_CODEBOOKS} and {CODEBOOK_CEILING}, not {self.max_codebooks}"
+            )
+
+    @property
+    def max_codebooks(self) -> int:
+        if self.streams == "waveform":
+            return DEFAULT_CODEBOOKS
+        return self.guide_tokens + self.envelope_tokens + sum(map(sum, self.plans))
 
     @property
     def rounds(self) -> list[tuple[int, int]]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from vcnac.dsp.rates import MAX_CODEBOOKS
 from vcnac.model.allocation import Audibility, share_out
 from vcnac.model.belief import Belief, bounded
 from vcnac.model.config import ModelConfig
@@ -46,7 +45,7 @@ class Coder(nn.Module):
         super().__init__()
         self.stage_nats, self.focused = config.stage_nats, bins == FOCUS_BINS
         self.audibility = Audibility(bins)
-        self.codebooks = DetailCodebooks(MAX_CODEBOOKS - config.guide_tokens, bins)
+        self.codebooks = DetailCodebooks(config.max_codebooks - config.guide_tokens, bins)
 
     @torch.no_grad()
     def plan(self, belief: Belief, stages: int) -> Round:

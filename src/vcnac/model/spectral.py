@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vcnac.dsp.rates import FIRST_TOKEN_BITS, MAX_CODEBOOKS, TOKEN_BITS
+from vcnac.dsp.rates import FIRST_TOKEN_BITS, TOKEN_BITS
 from vcnac.model.base import Model
 from vcnac.model.belief import bounded
 from vcnac.model.config import ModelConfig
@@ -43,7 +43,6 @@ NOISE_FILL = 0.7
 class SpectralModel(Model):
     margin = MDCT.MARGIN
     latency = MDCT.MARGIN + CELL_HOP
-    max_codebooks = MAX_CODEBOOKS
     renders_layouts = False
 
     def __init__(self, config: ModelConfig) -> None:

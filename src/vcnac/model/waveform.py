@@ -8,7 +8,7 @@ The convolutions see both ways, so each chunk is run with enough of its neighbou
 import torch.nn.functional as F
 from torch import Tensor
 
-from vcnac.dsp.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES, codebook_sizes
+from vcnac.dsp.rates import FRAME_SAMPLES, codebook_sizes
 from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig
 from vcnac.model.past import Past
@@ -21,7 +21,6 @@ INPUT_GAIN = 10
 
 class WaveformModel(Model):
     margin = latency = REACH_FRAMES * FRAME_SAMPLES
-    max_codebooks = DEFAULT_CODEBOOKS
     renders_layouts = True
 
     def __init__(self, config: ModelConfig) -> None:
