@@ -19,9 +19,9 @@ from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE
 from vcnac.model.transforms import MDCT
 from vcnac.model.weights import build_model
 from vcnac.train.batches import Batch
+from vcnac.train.config import preset_named
 from vcnac.train.objective import Objective
 from vcnac.train.optimiser import Optimiser
-from vcnac.train.presets import preset_named
 
 
 def main(preset: str = "paper-small", steps: str = "1500") -> None:

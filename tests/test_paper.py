@@ -17,9 +17,9 @@ from vcnac.model.snake import REACH_FRAMES
 from vcnac.model.weights import build_model
 from vcnac.train import monitor
 from vcnac.train.batches import Batch
+from vcnac.train.config import preset_named
 from vcnac.train.objective import Objective
 from vcnac.train.optimiser import Optimiser
-from vcnac.train.presets import preset_named
 from vcnac.train.run import open_run
 
 SMALL = preset_named("paper-small")

@@ -27,8 +27,8 @@ from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.config import LossWeights
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer
-from vcnac.train.muon import Muon
 from vcnac.train.objective import Objective
+from vcnac.train.optimiser import Muon
 from vcnac.train.run import open_run
 from vcnac.train.sources import find_sources
 
@@ -148,8 +148,8 @@ def test_two_processes_end_with_equal_weights(data, tmp_path):
         "monitor.CLIPS = monitor.SECONDS = 1\n"
         f"run, settings = Path({str(tmp_path)!r}), {settings!r}\n"
         f"with open_run(run, Path({str(data)!r}), settings=settings, device='cpu') as trainer:\n"
-        "    assert trainer.team.size == 2 and len(list(trainer.steps())) == 4\n"
-        "    save_model(trainer.model, run / f'rank-{trainer.team.rank}')\n"
+        "    assert trainer.group.size == 2 and len(list(trainer.steps())) == 4\n"
+        "    save_model(trainer.model, run / f'rank-{trainer.group.rank}')\n"
     )
     torchrun = [
         sys.executable,
@@ -221,9 +221,14 @@ def test_a_missing_checkpoint_is_an_error_not_a_fresh_start(data, tiny_model):
         ("--data {tmp}/nowhere", "", "nowhere does not exist"),
         ("--data {tmp}", "", "no audio files in"),
         ("--data {data} --preset huge", "", "no preset 'huge'"),
-        ("--data {data} --steps 0", "", "'steps' must be from 1"),
+        ("--data {data} --steps 0", "", "'steps' is wrong. Expected int >= 1"),
         ("--data {data} --config {toml}", "[loss]\nmell = 1", "unknown setting 'loss.mell'"),
-        ("--data {data} --config {toml}", "frames = 'ten'", "'frames' must be like"),
+        ("--data {data} --config {toml}", "frames = 'ten'", "'frames' is wrong. Expected int, got str"),
+        ("--data {data} --config {toml}", "loss.mel = nan", "'loss.mel' is wrong"),
+        ("--data {data} --config {toml}", "loss = 1", "'loss' is wrong"),
+        ("--data {data} --config {toml}", "batch_clips = [1, 0, 1]", "'batch_clips[1]' is wrong"),
+        ("--data {data} --config {toml}", "betas = [0.9]", "'betas' is wrong. Expected array of length 2"),
+        ("--data {data} --config {toml}", "model.width = 36", "error: setting 'width' must be a multiple"),
         ("--data {data} --config {toml}", "frames = ", "not a UTF-8 TOML file"),
         ("--data {toml}", "[[source]]\npath = '.'\nkind = 'song'", "speech, music, effects"),
     ],

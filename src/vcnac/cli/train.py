@@ -56,7 +56,7 @@ def train(
         cache=cache,
         device=device,
     ) as trainer:
-        total, leads = trainer.config.steps, trainer.team.leads
+        total, leads = trainer.config.steps, trainer.group.leads
         with tqdm(
             total=total, initial=trainer.step, unit="step", smoothing=0.02, disable=None if leads else True
         ) as bar:

@@ -1,11 +1,12 @@
-"""Frozen dataclasses from stored or hand-written tables."""
+"""Frozen dataclasses from stored or hand-written tables, checked against their annotations."""
 
 import json
 import tomllib
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
+
+import msgspec
 
 Settings = TypeVar("Settings")
 
@@ -20,26 +21,25 @@ def read_toml(path: Path) -> dict[str, object]:
 
 
 def updated(settings: Settings, table: object, prefix: str = "") -> Settings:
-    """`settings` with the values in `table`. An unknown name or a value of the wrong type fails by name."""
-    if not isinstance(table, Mapping):
-        raise ValueError(f"setting {prefix.rstrip('.') or 'config'!r} must be a table, not {table!r}")
-    known = [field.name for field in fields(settings)]  # type: ignore[arg-type]
-    changes = {}
-    for name, value in table.items():
-        if name not in known:
-            raise ValueError(f"unknown setting {prefix + name!r}; the settings there are {', '.join(known)}")
-        changes[name] = _like(getattr(settings, name), value, prefix + name)
-    return replace(settings, **changes)  # type: ignore[type-var]
+    """`settings` with the values in `table`. An unknown name, a wrong type or a bad value fails by name."""
+    try:
+        return msgspec.convert(_overlaid(msgspec.to_builtins(settings), table, prefix), type(settings))
+    except msgspec.ValidationError as error:
+        if error.__cause__:  # from a __post_init__, which names the settings itself
+            raise error.__cause__ from None
+        reason, _, path = str(error).partition(" - at `$.")
+        name = (prefix + path).rstrip("`.") or "config"
+        raise ValueError(f"setting {name!r} is wrong. {reason.replace('`', '')}") from error
 
 
-def _like(current: Any, value: Any, name: str) -> Any:
-    if is_dataclass(current):
-        return updated(current, value, name + ".")
-    if isinstance(current, tuple) and isinstance(value, list | tuple):
-        return tuple(_like(current[0] if current else "", item, name) for item in value)
-    if type(value) is type(current) or (type(current), type(value)) == (float, int):
-        return type(current)(value)
-    raise ValueError(f"setting {name!r} must be like {current!r}, not {value!r}")
+def _overlaid(current: object, table: object, prefix: str) -> object:
+    if not (isinstance(current, dict) and isinstance(table, Mapping)):
+        return table
+    if unknown := [name for name in table if name not in current]:
+        raise ValueError(
+            f"unknown setting {prefix + unknown[0]!r}; the settings there are {', '.join(current)}"
+        )
+    return current | {name: _overlaid(current[name], table[name], f"{prefix}{name}.") for name in table}
 
 
 def check_ranges(settings: object, **ranges: tuple[float, float]) -> None:

@@ -52,18 +52,18 @@ def _gains(channels: int, target: Layout, device: torch.device) -> Tensor:
 
 
 def batches_from(
-    first_step: int, corpus: Corpus, config: TrainConfig, model: Model, team: ProcessGroup
+    first_step: int, corpus: Corpus, config: TrainConfig, model: Model, group: ProcessGroup
 ) -> Iterator[Batch]:
-    """The batch of each step to the end, on the team's device. For a GPU, the CPU's cores mix ahead."""
-    on_cpu = team.device.type == "cpu"
+    """The batch of each step to the end, on the group's device. For a GPU, the CPU's cores mix ahead."""
+    on_cpu = group.device.type == "cpu"
     loader: DataLoader[int] = DataLoader(
         range(first_step, config.steps),  # type: ignore[arg-type]
         batch_size=None,
-        collate_fn=partial(draw_batch, corpus, config, model.max_codebooks, rank=team.rank),
-        num_workers=0 if on_cpu else min(team.spare_cores, MAX_MIXERS),
+        collate_fn=partial(draw_batch, corpus, config, model.max_codebooks, rank=group.rank),
+        num_workers=0 if on_cpu else min(group.spare_cores, MAX_MIXERS),
         pin_memory=not on_cpu,
     )
-    return (replace(batch, audio=batch.audio.to(team.device, non_blocking=True)) for batch in loader)
+    return (replace(batch, audio=batch.audio.to(group.device, non_blocking=True)) for batch in loader)
 
 
 def draw_batch(corpus: Corpus, config: TrainConfig, most_codebooks: int, step: int, rank: int = 0) -> Batch:

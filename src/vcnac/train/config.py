@@ -1,9 +1,19 @@
 """The settings of a training run. The defaults are those of the `default` preset."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
 
 from vcnac.model.config import ModelConfig
-from vcnac.storage.settings import check_ranges
+from vcnac.storage.settings import read_toml, updated
+
+Weight = Annotated[float, Meta(ge=0, le=1000)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Beta = Annotated[float, Meta(ge=0, le=0.99999)]
+Steps = Annotated[int, Meta(ge=1, le=10**9)]
+Clips = Annotated[int, Meta(ge=1, le=4096)]
 
 
 @dataclass(frozen=True)
@@ -11,96 +21,76 @@ class LossWeights:
     """docs/training.md says what each loss is. A weight of 0 switches it off."""
 
     # The distance between two signals.
-    mel: float = 1.0
-    loudness: float = 1.0
-    waveform: float = 2.0
-    structure: float = 5.0
-    balance: float = 0.7
-    dac_mel: float = 0.0
+    mel: Weight = 1.0
+    loudness: Weight = 1.0
+    waveform: Weight = 2.0
+    structure: Weight = 5.0
+    balance: Weight = 0.7
+    dac_mel: Weight = 0.0
 
     # The same distance on other views of the channels.
-    mid_side: float = 0.25
-    downmix: float = 0.25
+    mid_side: Weight = 0.25
+    downmix: Weight = 0.25
 
-    noise: float = 0.8
-    adversarial: float = 0.0
-    feature_matching: float = 0.0
-    commitment: float = 0.05
-    codebook: float = 0.05
+    noise: Weight = 0.8
+    adversarial: Weight = 0.0
+    feature_matching: Weight = 0.0
+    commitment: Weight = 0.05
+    codebook: Weight = 0.05
 
     # Spectral streams only.
-    code_length: float = 0.007
-    envelope: float = 0.25
-    doubt: float = 0.2
-    ripple: float = 0.8
-    panning: float = 3.0
-    other_layout: float = 0.04
-    unused: float = 0.1
-
-    def __post_init__(self) -> None:
-        check_ranges(self, **dict.fromkeys(asdict(self), (0, 1000)))
+    code_length: Weight = 0.007
+    envelope: Weight = 0.25
+    doubt: Weight = 0.2
+    ripple: Weight = 0.8
+    panning: Weight = 3.0
+    other_layout: Weight = 0.04
+    unused: Weight = 0.1
 
 
 @dataclass(frozen=True)
 class TrainConfig:
     model: ModelConfig = field(default_factory=ModelConfig)
     loss: LossWeights = field(default_factory=LossWeights)
-    steps: int = 20_000
-    guide_share: float = 0.2
+    steps: Steps = 20_000
+    guide_share: Fraction = 0.2
     """The first share of the steps, which train only the guide, at a third of the cost."""
-    seed: int = 0
-    checkpoint_steps: int = 250
+    seed: Annotated[int, Meta(ge=0, le=2**32)] = 0
+    checkpoint_steps: Steps = 250
     mixed_precision: bool = True
     """Run the networks in bfloat16 if the device has instructions for it."""
 
-    frames: int = 20
+    frames: Annotated[int, Meta(ge=3, le=1000)] = 20
     """Length of a clip."""
-    layout_shares: tuple[float, ...] = (0.46, 0.29, 0.25)
+    layout_shares: tuple[Fraction, Fraction, Fraction] = (0.46, 0.29, 0.25)
     """How often a batch is mono, stereo and 5.1."""
-    batch_clips: tuple[int, ...] = (24, 12, 5)
+    batch_clips: tuple[Clips, Clips, Clips] = (24, 12, 5)
     """Clips in a batch of each, in each process."""
-    other_rates: float = 0.2
+    other_rates: Fraction = 0.2
     """How often a batch uses a random number of codebooks instead of 26."""
 
     muon: bool = True
     """For the hidden matrices; AdamW then takes the other weights at half the learning rate."""
-    learning_rate: float = 2e-3
-    betas: tuple[float, ...] = (0.9, 0.99)
-    weight_decay: float = 0.05
-    max_gradient_norm: float = 2.0
-    warmup_steps: int = 30
-    decay_share: float = 0.6
+    learning_rate: Fraction = 2e-3
+    betas: tuple[Beta, Beta] = (0.9, 0.99)
+    weight_decay: Fraction = 0.05
+    max_gradient_norm: Annotated[float, Meta(ge=1e-3, le=1e9)] = 2.0
+    warmup_steps: Steps = 30
+    decay_share: Fraction = 0.6
     """The last share of the steps, over which the learning rate falls linearly to zero."""
-    step_decay: float = 1.0
+    step_decay: Annotated[float, Meta(ge=0.5, le=1)] = 1.0
     """The learning rate is also multiplied by this at every step."""
 
-    discriminator_width: int = 8
-    discriminator_rate: float = 2e-4
+    discriminator_width: Annotated[int, Meta(ge=1, le=64)] = 8
+    discriminator_rate: Fraction = 2e-4
 
     def __post_init__(self) -> None:
-        check_ranges(
-            self,
-            steps=(1, 1e9),
-            guide_share=(0, 1),
-            seed=(0, 2**32),
-            checkpoint_steps=(1, 1e9),
-            frames=(3, 1000),
-            layout_shares=(0, 1),
-            batch_clips=(1, 4096),
-            other_rates=(0, 1),
-            learning_rate=(0, 1),
-            betas=(0, 0.99999),
-            weight_decay=(0, 1),
-            max_gradient_norm=(1e-3, 1e9),
-            warmup_steps=(1, 1e9),
-            decay_share=(0, 1),
-            step_decay=(0.5, 1),
-            discriminator_width=(1, 64),
-            discriminator_rate=(0, 1),
-        )
-        if len(self.layout_shares) != 3 or len(self.batch_clips) != 3 or not any(self.layout_shares):
-            raise ValueError(
-                "settings 'layout_shares' and 'batch_clips' take three numbers: mono, stereo and 5.1"
-            )
-        if len(self.betas) != 2:
-            raise ValueError("setting 'betas' takes two numbers")
+        if not any(self.layout_shares):
+            raise ValueError("setting 'layout_shares' needs a share above 0")
+
+
+def preset_named(name: str) -> TrainConfig:
+    presets = {path.stem: path for path in Path(__file__).with_name("presets").glob("*.toml")}
+    if name not in presets:
+        raise ValueError(f"there is no preset {name!r}; the presets are {', '.join(sorted(presets))}")
+    return updated(TrainConfig(), read_toml(presets[name]))

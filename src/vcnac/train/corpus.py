@@ -13,7 +13,7 @@ from vcnac.audio import AudioReader
 from vcnac.dsp.rates import SAMPLE_RATE, check_sample_rate
 from vcnac.layouts import SURROUND, mix_matrix
 from vcnac.storage.atomic import atomic_write
-from vcnac.train.sources import UNSORTED, Source
+from vcnac.train.sources import UNSORTED, DataSource
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ QUIET = 0.1
 class Pack:
     """One source's recordings, end to end at their own rates, as 16-bit samples in one file."""
 
-    def __init__(self, source: Source, cache: Path) -> None:
+    def __init__(self, source: DataSource, cache: Path) -> None:
         present = filter(Path.exists, source.files)  # a broken link is named and skipped when it is read
         stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in present]
         name = hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
@@ -59,7 +59,7 @@ class Pack:
         return soxr.resample(piece, rate * speed, SAMPLE_RATE).T[:, :samples]
 
 
-def _decode(source: Source, samples_path: Path, index_path: Path) -> None:
+def _decode(source: DataSource, samples_path: Path, index_path: Path) -> None:
     log.info("decoding %d files in %s", len(source.files), source.folder)
     recordings, start = [], 0
     with atomic_write(samples_path) as pack:
@@ -90,7 +90,7 @@ def _pieces(file: Path) -> Iterator[tuple[np.ndarray, int]]:
 
 
 class Corpus:
-    def __init__(self, sources: list[Source], cache: Path) -> None:
+    def __init__(self, sources: list[DataSource], cache: Path) -> None:
         self.packs = [Pack(source, cache) for source in sources]
         self.surround_packs = [pack for pack in self.packs if pack.surround_ends[-1]]
 

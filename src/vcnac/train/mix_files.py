@@ -10,11 +10,11 @@ from vcnac.layouts import SURROUND
 from vcnac.storage.folders import check_replaceable
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer
-from vcnac.train.sources import Source
+from vcnac.train.sources import DataSource
 
 
 def write_mixes(
-    sources: list[Source], folder: Path, count: int, seconds: float, seed: int, force: bool
+    sources: list[DataSource], folder: Path, count: int, seconds: float, seed: int, force: bool
 ) -> Iterator[Path]:
     """Yields each file once it is written."""
     paths = [folder / f"mix-{index:04}.wav" for index in range(count)]

@@ -12,9 +12,8 @@ from vcnac.model.shipped import FILE_NAME
 from vcnac.storage.settings import updated
 from vcnac.train import checkpoint
 from vcnac.train.checkpoint import Checkpoint
-from vcnac.train.config import TrainConfig
+from vcnac.train.config import TrainConfig, preset_named
 from vcnac.train.monitor import LOG_NAME
-from vcnac.train.presets import preset_named
 
 log = logging.getLogger(__name__)
 

@@ -28,23 +28,23 @@ def open_run(
     device: str | None = None,
 ) -> Iterator[Trainer]:
     """A trainer for the folder `run`. Every mistake in the arguments shows before any audio is decoded."""
-    with process_group(device) as team:
-        if not team.leads:
+    with process_group(device) as group:
+        if not group.leads:
             logging.getLogger("vcnac").setLevel(logging.ERROR)
         sources, held_out = find_sources(data), find_sources(validation) if validation else None
         point = starting_point(run, preset, settings or {}, start)
         cache = cache or run / "audio"
-        with team.leader_first():
+        with group.leader_first():
             corpus, monitor = Corpus(sources, cache), None
-            if team.leads:
+            if group.leads:
                 monitor = Monitor(
-                    Corpus(held_out, cache) if held_out else corpus, run, point.step, team.device
+                    Corpus(held_out, cache) if held_out else corpus, run, point.step, group.device
                 )
         torch.set_flush_denormal(True)  # tiny gradients are otherwise many times slower on a CPU
         products = torch.backends.cuda.matmul
         precision, products.fp32_precision = products.fp32_precision, "tf32"
         try:
-            yield Trainer(point, corpus, run, team, monitor)
+            yield Trainer(point, corpus, run, group, monitor)
         finally:
             torch.set_flush_denormal(False)
             products.fp32_precision = precision

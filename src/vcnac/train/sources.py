@@ -23,7 +23,7 @@ class SourceTable:
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     folder: Path
     kind: str
     weight: float
@@ -31,7 +31,7 @@ class Source:
     files: list[Path]
 
 
-def find_sources(data: Path) -> list[Source]:
+def find_sources(data: Path) -> list[DataSource]:
     """`data` is a TOML file, a folder with `speech`, `music` and `effects` in it, or a plain folder."""
     if data.is_file():
         if data.suffix.lower() != ".toml":
@@ -41,10 +41,10 @@ def find_sources(data: Path) -> list[Source]:
     for file in _files_in(data):
         top = file.relative_to(data).parts[0].lower()
         by_kind.setdefault(top if top in KINDS else UNSORTED, []).append(file)
-    return [Source(data, kind, 1.0, files) for kind, files in by_kind.items()]
+    return [DataSource(data, kind, 1.0, files) for kind, files in by_kind.items()]
 
 
-def _listed_in(path: Path) -> list[Source]:
+def _listed_in(path: Path) -> list[DataSource]:
     tables = read_toml(path)
     if list(tables) != ["source"] or not isinstance(tables["source"], list) or not tables["source"]:
         raise ValueError(f"{path} must hold [[source]] tables and nothing else")
@@ -55,7 +55,7 @@ def _listed_in(path: Path) -> list[Source]:
                 f"{path}: {table} needs a path, a weight above 0 and a kind among {', '.join(KINDS)}"
             )
         folder = path.parent / Path(table.path).expanduser()
-        sources.append(Source(folder, table.kind, table.weight, _files_in(folder, table.exclude)))
+        sources.append(DataSource(folder, table.kind, table.weight, _files_in(folder, table.exclude)))
     return sources
 
 

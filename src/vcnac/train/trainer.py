@@ -31,19 +31,24 @@ class Trainer:
     """Trains from `start`, and keeps the model and its checkpoint in the folder `run`."""
 
     def __init__(
-        self, start: Checkpoint, corpus: Corpus, run: Path, team: ProcessGroup, monitor: Monitor | None = None
+        self,
+        start: Checkpoint,
+        corpus: Corpus,
+        run: Path,
+        group: ProcessGroup,
+        monitor: Monitor | None = None,
     ) -> None:
         config = self.config = start.config
-        self.step, self.corpus, self.run, self.team, self.monitor = start.step, corpus, run, team, monitor
+        self.step, self.corpus, self.run, self.group, self.monitor = start.step, corpus, run, group, monitor
         self._start = replace(start, parts={})
         torch.manual_seed(config.seed)
-        self.model = weights.build_model(config.model).to(team.device)
+        self.model = weights.build_model(config.model).to(group.device)
         self.objective = Objective(self.model, config.loss, config.mixed_precision)
         self.optimiser = Optimiser(self.model, config)
         self.parts: dict[str, nn.Module | Optimiser] = {"model": self.model, "optimiser": self.optimiser}
         self.adversarial = bool(config.loss.adversarial or config.loss.feature_matching)
         if self.adversarial:
-            self.discriminators = Discriminators(config.discriminator_width).to(team.device)
+            self.discriminators = Discriminators(config.discriminator_width).to(group.device)
             own = replace(
                 config, learning_rate=config.discriminator_rate, max_gradient_norm=DISCRIMINATOR_GRADIENT_NORM
             )
@@ -52,20 +57,20 @@ class Trainer:
                 "discriminators": self.discriminators,
                 "discriminator_optimiser": self.discriminator_optimiser,
             }
-            self._team_discriminators = team.synchronised(self.discriminators)
+            self._group_discriminators = group.synchronised(self.discriminators)
         for name, state in start.parts.items():
             self.parts[name].load_state_dict(state)
-        self._team_objective = team.synchronised(self.objective)
-        replayable = team.device.type == "cuda" and team.size == 1 and not self.adversarial
+        self._group_objective = group.synchronised(self.objective)
+        replayable = group.device.type == "cuda" and group.size == 1 and not self.adversarial
         self._replay = Replay(self._gradients, self.model) if replayable else None
         log.info("the model has %.1fM parameters", sum(p.numel() for p in self.model.parameters()) / 1e6)
 
     def steps(self) -> Iterator[float]:
         """Trains to the end, yielding each step's loss."""
-        if self.step and self.team.leads:
+        if self.step and self.group.leads:
             self._save_model()  # the last run may have been stopped between its two files
         bad_steps = 0
-        for batch in batches_from(self.step, self.corpus, self.config, self.model, self.team):
+        for batch in batches_from(self.step, self.corpus, self.config, self.model, self.group):
             losses, finite = self._take_step(batch)
             bad_steps = 0 if finite else bad_steps + 1
             self.step += 1
@@ -74,7 +79,7 @@ class Trainer:
                 raise ValueError(f"the loss is not finite at step {self.step}; try a lower learning_rate")
             if self.monitor and finite:
                 self.monitor.record(self.step, losses)
-            if self.team.leads and (last or (finite and self.step % self.config.checkpoint_steps == 0)):
+            if self.group.leads and (last or (finite and self.step % self.config.checkpoint_steps == 0)):
                 self._save()
             yield losses["total"]
 
@@ -86,7 +91,7 @@ class Trainer:
 
     def _gradients(self, batch: Batch) -> dict[str, Tensor]:
         """Leaves the codec's gradients on its weights, and returns the losses."""
-        terms, pair = self._team_objective(batch)
+        terms, pair = self._group_objective(batch)
         logged = {}
         if self.adversarial and pair:
             logged["discriminators"] = self._train_discriminators(*pair)
@@ -96,14 +101,14 @@ class Trainer:
             terms["feature_matching"] = self.config.loss.feature_matching * matching
         loss = torch.stack(list(terms.values())).sum()
         loss.backward()
-        logged["total"] = self.team.mean(loss)
+        logged["total"] = self.group.mean(loss)
         return {name: term.detach() for name, term in (terms | logged).items()}
 
     def _train_discriminators(self, decoded: Tensor, source: Tensor) -> Tensor:
         with self.objective.autocast():
-            loss = self._team_discriminators(decoded, source)
+            loss = self._group_discriminators(decoded, source)
         loss.backward()
-        self.discriminator_optimiser.update(self.step, self.team.mean(loss))
+        self.discriminator_optimiser.update(self.step, self.group.mean(loss))
         return loss
 
     def _save(self) -> None:
