@@ -5,15 +5,19 @@ from contextlib import nullcontext
 from io import BufferedReader
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import av
 from av.container import InputContainer
 
 from vcnac.audio.chains import Link, Window, find_links, spans
 from vcnac.audio.integrity import check_signature, is_endless_wav, is_wav
+from vcnac.storage.pipes import can_seek
 
 # Left alone, FFmpeg studies 5 s of a WAV stream before giving any, though the header says it all.
 _LIVE_WAV_OPTIONS = {"analyzeduration": "100000", "max_probe_packets": "4"}
+# Tags need not be UTF-8. PyAV 19, which Python 3.11 cannot have, keeps their bytes unasked.
+_TAG_BYTES: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__version__ < "19" else {}
 
 
 def open_parts(source: Path | BufferedReader) -> Generator[InputContainer, None, None]:
@@ -24,11 +28,11 @@ def open_parts(source: Path | BufferedReader) -> Generator[InputContainer, None,
     with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
         start = file.peek(4)
         check_signature(start)
-        options = dict(_LIVE_WAV_OPTIONS) if is_wav(start) and not file.seekable() else {}
+        options = dict(_LIVE_WAV_OPTIONS) if is_wav(start) and not can_seek(file) else {}
         if is_endless_wav(start):
             options["ignore_length"] = "1"
         for media in _media(source, file, find_links(file, start)):
-            with av.open(media, "r", container_options=options, metadata_errors="surrogateescape") as part:
+            with av.open(media, "r", container_options=options, **_TAG_BYTES) as part:
                 yield part
 
 
@@ -43,7 +47,7 @@ def _media(
         else:
             yield str(name)
     elif links:
-        yield from (Window(file, *span) for span in spans(links, file.tell())) if file.seekable() else links
+        yield from (Window(file, *span) for span in spans(links, file.tell())) if can_seek(file) else links
     else:
         # `read1` hands over what a pipe holds, without waiting for a full buffer.
-        yield file if file.seekable() else SimpleNamespace(read=file.read1)
+        yield file if can_seek(file) else SimpleNamespace(read=file.read1)

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import BinaryIO
 
+from vcnac.storage.pipes import can_seek
+
 
 class Outlet:
     """Stands in for a file. After an error it discards everything, and `flush` raises that error."""
@@ -21,7 +23,7 @@ class Outlet:
         return self._attempt(self._file.tell, 0)
 
     def seekable(self) -> bool:
-        return self._file.seekable()
+        return can_seek(self._file)
 
     def flush(self) -> None:
         if self._error:

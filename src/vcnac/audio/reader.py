@@ -18,6 +18,7 @@ from vcnac.audio.tags import read_tags
 from vcnac.dsp.blocks import regroup
 from vcnac.layouts import SUPPORTED, Layout, layout_of, layout_with, mix_matrix
 from vcnac.storage.folders import find_files
+from vcnac.storage.pipes import can_seek
 
 _SOUND = "aac ac3 aif aifc aiff amr ape au bwf caf dts eac3 flac m4a m4b mka mp2 mp3 oga ogg opus"
 _SOUND += " rf64 tta w64 wav wma wv"
@@ -45,7 +46,7 @@ class AudioReader:
         self.warnings: list[str] = []
         self._recover, self._track = options.recover, options.track
         self._samples = self._gap_samples = 0
-        self._is_pipe = not (source.is_file() if isinstance(source, Path) else source.seekable())
+        self._is_pipe = not (source.is_file() if isinstance(source, Path) else can_seek(source))
         if isinstance(source, Path) and not self._is_pipe and (fault := fault_in(source)):
             self._damaged(fault)
         with ExitStack() as resources:
@@ -56,9 +57,9 @@ class AudioReader:
                 raise ValueError(
                     f"not an audio file, or one that is damaged or cut off ({error.strerror})"
                 ) from error
-            self._channels = self._stream.channels
-            self.sample_rate: int = self._stream.sample_rate
-            self.layout, self._matrix = _speaker_map(self._stream.layout, options)
+            self._channels = self._stream.codec_context.channels
+            self.sample_rate: int = self._stream.codec_context.sample_rate
+            self.layout, self._matrix = _speaker_map(self._stream.codec_context.layout, options)
             self.tags = read_tags(self._container, self._stream)
             # An estimate, good enough for a progress bar.
             self.seconds = self._container.duration / av.time_base if self._container.duration else None
@@ -80,7 +81,6 @@ class AudioReader:
     def _begin(self, part: InputContainer) -> None:
         self._container, self._stream = part, _audio_track(part, self._track)
         self._gaps = GapFinder(part, self._stream)
-        self._first_time: int | None = None
         self._end_time = 0
 
     def _checked_pieces(self) -> Iterator[np.ndarray]:
@@ -129,8 +129,6 @@ class AudioReader:
     def _packets(self) -> Iterator[av.Packet]:
         try:
             for packet in self._container.demux(self._stream):
-                if self._first_time is None:
-                    self._first_time = packet.pts
                 if packet.pts is not None:
                     self._end_time = packet.pts + (packet.duration or 0)
                 # Ogg allows empty packets, but a decoder takes only the untimed one that flushes it.
@@ -190,7 +188,7 @@ class AudioReader:
             )
         # Vorbis primes with a packet before time 0. If it all fits in one Ogg page, FFmpeg puts that packet
         # at 0 instead, and so trims a few milliseconds too many from the end.
-        overtrimmed = codec == "vorbis" and self._first_time == 0 and 0 < stated - samples <= slack
+        overtrimmed = codec == "vorbis" and 0 < stated - samples <= slack
         return np.zeros((self._channels, stated - samples if overtrimmed else 0), np.float32)
 
     @property
@@ -215,7 +213,7 @@ def _audio_track(container: InputContainer, track: int) -> av.AudioStream:
     stream = tracks[track - 1]
     if stream.codec_context is None:
         raise ValueError("FFmpeg has no decoder for this codec or bit depth")
-    if not (stream.sample_rate and stream.channels):
+    if not (stream.codec_context.sample_rate and stream.codec_context.channels):
         raise ValueError("not an audio file, or one that is damaged or cut off (it has no sample rate)")
     return stream
 

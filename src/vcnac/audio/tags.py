@@ -16,7 +16,7 @@ _ABOUT_THE_FILE = (
 
 
 def read_tags(container: InputContainer, stream: Stream) -> dict[str, str]:
-    """Tags under lower-case names, from a container opened with `metadata_errors="surrogateescape"`."""
+    """Tags under lower-case names."""
     found = stream.metadata if container.format.name == "ogg" else container.metadata
     tags = {_repaired(name).lower(): _repaired(value) for name, value in found.items()}
     return {name: value for name, value in tags.items() if not name.startswith(_ABOUT_THE_FILE)}

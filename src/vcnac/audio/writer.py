@@ -92,7 +92,7 @@ class AudioWriter:
         if audio.size:
             interleaved = self._quantised(np.asarray(audio).T.reshape(1, -1))
             frame = av.AudioFrame.from_ndarray(interleaved, _SAMPLE_FORMATS[self._depth], self._av_layout)
-            frame.sample_rate = self._stream.sample_rate
+            frame.sample_rate = self._stream.codec_context.sample_rate
             self._container.mux(self._stream.encode(frame))
             self._file.flush()
 

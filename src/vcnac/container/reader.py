@@ -9,6 +9,7 @@ import numpy as np
 from vcnac.container import records
 from vcnac.container.records import END_BYTES, HEADER_BYTES, Block, DamagedFileError, End
 from vcnac.dsp.rates import FRAME_RATE, bitrate_of, frame_count
+from vcnac.storage.pipes import can_seek
 
 
 class Reader:
@@ -29,7 +30,7 @@ class Reader:
                 f"damaged or cut off in the tags, bytes {HEADER_BYTES} to {self.position - 1}"
             )
         self.header.tags.update(tags)
-        self.samples = self._look_at_end() if file.seekable() else None
+        self.samples = self._look_at_end() if can_seek(file) else None
 
     def tokens(self, first_frame: int = 0) -> Iterator[np.ndarray]:
         """Tokens [codebooks, frames] from `first_frame` on, a block at a time."""
