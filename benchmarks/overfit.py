@@ -16,7 +16,7 @@ import vcnac
 from vcnac.audio import read_audio
 from vcnac.dsp.distances import si_sdr
 from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE
-from vcnac.model.transforms import MDCT
+from vcnac.model.spectral.transforms import MDCT
 from vcnac.model.weights import build_model
 from vcnac.train.batches import Batch
 from vcnac.train.config import preset_named

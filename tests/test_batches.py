@@ -36,9 +36,9 @@ def schedule(request, monkeypatch):
 def spy_on(model, method, monkeypatch, observe):
     real = getattr(model, method)
 
-    def spy(given, count, past, *rest):
-        observe(given, past)
-        return real(given, count, past, *rest)
+    def spy(given, count, state, *rest):
+        observe(given, state)
+        return real(given, count, state, *rest)
 
     monkeypatch.setattr(model, method, spy)
 
@@ -77,7 +77,7 @@ def test_each_item_is_decoded_as_it_is_alone(codec, schedule, layout):
 
 def test_short_clips_share_calls_and_are_hardly_padded(codec, monkeypatch):
     shapes = []
-    spy_on(codec.model, "decode", monkeypatch, lambda tokens, past: shapes.append(tokens.shape))
+    spy_on(codec.model, "decode", monkeypatch, lambda tokens, state: shapes.append(tokens.shape))
     monkeypatch.setattr(chunks, "CPU_CHUNK", 100)
     lengths = [*np.random.default_rng(0).integers(1, 8, 40), 60]
     codec.decode([vcnac.Codes(np.ones((1, frames), int), "mono") for frames in lengths])
@@ -89,7 +89,7 @@ def test_short_clips_share_calls_and_are_hardly_padded(codec, monkeypatch):
 def test_a_models_margins_count_towards_a_batchs_size(codec, monkeypatch):
     sizes = []
 
-    def encode(audio, codebooks, past, effort):
+    def encode(audio, codebooks, state, effort):
         sizes.append(audio.numel() // 1920)
         return torch.zeros(len(audio), 1, codebooks, dtype=torch.long)
 
@@ -102,8 +102,8 @@ def test_a_models_margins_count_towards_a_batchs_size(codec, monkeypatch):
 def test_what_finished_chunks_held_is_let_go(codec, schedule, monkeypatch):
     alive, counts = weakref.WeakSet(), []
 
-    def observe(tokens, past):
-        alive.add(past)
+    def observe(tokens, state):
+        alive.add(state)
         counts.append(len(alive))
 
     spy_on(codec.model, "decode", monkeypatch, observe)
@@ -113,8 +113,8 @@ def test_what_finished_chunks_held_is_let_go(codec, schedule, monkeypatch):
 
 
 def test_a_failed_chunk_does_not_leave_the_others_waiting(codec, schedule, monkeypatch):
-    def fail_at_first(audio, past):
-        if past.first_frame == 0:
+    def fail_at_first(audio, state):
+        if state.first_frame == 0:
             raise MemoryError
 
     spy_on(codec.model, "encode", monkeypatch, fail_at_first)

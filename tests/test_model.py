@@ -10,13 +10,13 @@ import torch.nn.functional as F
 
 import vcnac
 from vcnac.model import weights
-from vcnac.model.allocation import water_fill
-from vcnac.model.detail import DetailCodebooks
-from vcnac.model.focus import CODED_BINS, FOCUS_BINS, Focus, choose_focus
-from vcnac.model.panning import turn
-from vcnac.model.past import Past
 from vcnac.model.shipped import FILE_NAME, shipped_path
-from vcnac.model.transforms import MDCT, ShortTime, mdst_from_mdct
+from vcnac.model.spectral.allocation import water_fill
+from vcnac.model.spectral.codebooks import DetailCodebooks
+from vcnac.model.spectral.header import CODED_BINS, FOCUS_BINS, Focus, choose_focus
+from vcnac.model.spectral.panning import rotate
+from vcnac.model.spectral.transforms import MDCT, ShortTime, mdst_from_mdct
+from vcnac.model.state import StreamingState
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,7 @@ def test_the_mdct_is_exact_to_both_ends_of_a_stream():
     mdct, audio = MDCT(), torch.randn(2, 3 * 1920)
     coefficients = mdct(F.pad(audio, (mdct.MARGIN, mdct.MARGIN)))[:, :, 0]
     then_silence = F.pad(coefficients, (0, 0, 0, 0, 0, 1))
-    decoded = mdct.inverse(then_silence, torch.tensor([1.0, 1, 1, 0]), Past())
+    decoded = mdct.inverse(then_silence, torch.tensor([1.0, 1, 1, 0]), StreamingState())
     assert torch.allclose(decoded, F.pad(audio, (mdct.MARGIN, 1920 - mdct.MARGIN)), atol=1e-4)
 
 
@@ -51,16 +51,16 @@ def test_the_focus_moves_to_a_loud_high_band():
 def test_the_short_time_transform_is_exact():
     transform, audio = ShortTime(), torch.randn(1920)
     assert torch.allclose(
-        transform.inverse(transform(F.pad(audio, (240, 0))), Past())[240:], audio[:-240], atol=1e-5
+        transform.inverse(transform(F.pad(audio, (240, 0))), StreamingState())[240:], audio[:-240], atol=1e-5
     )
 
 
-def test_turning_gives_mid_and_side_and_can_be_undone():
+def test_rotation_gives_mid_and_side_and_can_be_undone():
     speakers, angle = torch.randn(1, 6, 5), torch.randn(1, 3, 5)
-    streams = turn(speakers)
+    streams = rotate(speakers)
     assert torch.allclose(streams[:, 4], (speakers[:, 4] + speakers[:, 5]) / 2**0.5, atol=1e-6)
     assert torch.equal(streams[:, 2:4], speakers[:, 2:4])
-    assert torch.allclose(turn(turn(speakers, angle), angle, back=True), speakers, atol=1e-5)
+    assert torch.allclose(rotate(rotate(speakers, angle), angle, inverse=True), speakers, atol=1e-5)
 
 
 @pytest.mark.parametrize("spread", [0.5, 3, 8])

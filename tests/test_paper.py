@@ -12,8 +12,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import vcnac
 from vcnac.audio import write_audio
 from vcnac.layouts import MONO, STEREO
-from vcnac.model.past import Past
-from vcnac.model.snake import REACH_FRAMES
+from vcnac.model.state import StreamingState
+from vcnac.model.waveform.snake import REACH_FRAMES
 from vcnac.model.weights import build_model
 from vcnac.train import monitor
 from vcnac.train.batches import Batch
@@ -111,7 +111,7 @@ def test_silence_and_the_limit_on_codebooks(small):
         small.encode(music(0.1), RATE, bitrate=12)
 
 
-def test_mono_is_a_sixth_of_the_stream_work_of_surround(small):
+def test_mono_is_a_sixth_of_the_branch_work_of_surround(small):
     def work(channels):
         with FlopCounterMode(display=False) as counter:
             small.model.synthesise(small.model.analyse(torch.zeros(1, channels, 1920)), channels)
@@ -140,15 +140,15 @@ def test_no_attention_leaves_no_path_between_refined_channels(tiny_model, attent
     trained = vcnac.load(tiny_model).model
     model = build_model(replace(TINY, attention=attention))
     model.load_state_dict(trained.state_dict(), strict=False)
-    encoding = model.analyse(torch.from_numpy(music(0.14))[None], 26, Past())
-    belief, state, second = (
+    encoding = model.analyse(torch.from_numpy(music(0.14))[None], 26, StreamingState())
+    posterior, state, second = (
         encoding.detail.focused,
-        encoding.detail.state,
+        encoding.detail.hidden,
         torch.tensor([0.0, 1]).view(2, 1, 1),
     )
-    changed = replace(belief, mean=belief.mean + second[..., None]), state * (1 - second)
+    changed = replace(posterior, mean=posterior.mean + second[..., None]), state * (1 - second)
     first, again = (
-        model.finisher(*inputs, encoding.level, Past())[0].log_variance[:, 0]
-        for inputs in ((belief, state), changed)
+        model.finisher(*inputs, encoding.level, StreamingState())[0].log_variance[:, 0]
+        for inputs in ((posterior, state), changed)
     )
     assert torch.allclose(first, again, atol=1e-5) != attention

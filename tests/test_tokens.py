@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 import vcnac
 from vcnac import Codes, tokens
 from vcnac.model.config import ModelConfig
-from vcnac.model.spectral import SHAPES
+from vcnac.model.spectral.model import SHAPES
 from vcnac.model.waveform import WaveformModel
 from vcnac.tokens import shards, writer
 

@@ -10,9 +10,9 @@ from vcnac.dsp import rates
 from vcnac.dsp.samples import as_samples, check_channels, check_peak, peak_of
 from vcnac.layouts import Layout
 from vcnac.model.base import Model
-from vcnac.model.past import Past
+from vcnac.model.state import StreamingState
 from vcnac.runtime import chunks
-from vcnac.runtime.batches import Batch, Clip, DecodingBatch, EncodingBatch, route_in, route_out
+from vcnac.runtime.batches import BatchItem, CodingBatch, DecodingBatch, EncodingBatch, route_in, route_out
 from vcnac.runtime.resampling import Stretch
 
 DEFAULT_GATHER = 5
@@ -20,10 +20,12 @@ DEFAULT_GATHER = 5
 
 
 class _Stream:
-    def __init__(self, model: Model, sample_rate: int, gather: int, past: Past, effort: int = 1) -> None:
+    def __init__(
+        self, model: Model, sample_rate: int, gather: int, state: StreamingState, effort: int = 1
+    ) -> None:
         if not isinstance(gather, int | np.integer) or gather < 1:
             raise ValueError(f"gather must be a whole number of frames, 1 or more, not {gather!r}")
-        self._model, self._past = model, past
+        self._model, self._state = model, state
         self._rate, self._gather = rates.check_sample_rate(sample_rate), gather
         self._chunk_size = chunks.chunk_size(model, effort)
         self._frames_done = 0
@@ -37,10 +39,10 @@ class _Stream:
     def _end(self) -> None:
         self._ended = "has been flushed"
 
-    def _run(self, batch: Batch) -> None:
+    def _run(self, batch: CodingBatch) -> None:
         self._ended = "was interrupted"  # It stays so if the model's history is left half made.
         chunks.run([batch], self._chunk_size, self._model.device)
-        self._past, self._frames_done, self._ended = batch.past, batch.frames.stop, ""
+        self._state, self._frames_done, self._ended = batch.state, batch.frames.stop, ""
 
 
 class StreamEncoder(_Stream):
@@ -51,7 +53,7 @@ class StreamEncoder(_Stream):
     ) -> None:
         rates.check_codebooks(codebooks, model.max_codebooks)
         rates.check_effort(effort)
-        super().__init__(model, sample_rate, gather, Past(), effort)
+        super().__init__(model, sample_rate, gather, StreamingState(), effort)
         self._layout, self._codebooks, self._effort = layout, codebooks, effort
         self._held = [np.zeros((layout.channels, 0), np.float32)]
         self._samples = 0
@@ -81,8 +83,8 @@ class StreamEncoder(_Stream):
         held = np.concatenate(self._held, 1, dtype=np.float32)
         audio = Stretch(held, self._rate, self._samples - held.shape[1])
         frames = range(self._frames_done, frame)
-        clip = Clip(audio, np.empty((self._codebooks, len(frames)), np.int64), route_in(self._layout))
-        self._run(EncodingBatch(self._model, [clip], frames, self._past, self._effort))
+        clip = BatchItem(audio, np.empty((self._codebooks, len(frames)), np.int64), route_in(self._layout))
+        self._run(EncodingBatch(self._model, [clip], frames, self._state, self._effort))
         needed = EncodingBatch.first_sample_needed(self._model, frame, self._rate)
         self._held = [audio.part(needed, audio.stop).samples.copy()]
         return torch.from_numpy(clip.tokens)
@@ -96,7 +98,7 @@ class StreamDecoder(_Stream):
     ) -> None:
         if not isinstance(first_frame, int | np.integer) or first_frame < 0:
             raise ValueError(f"the first frame must be a whole number, 0 or more, not {first_frame!r}")
-        super().__init__(model, sample_rate, gather, Past(int(first_frame)))
+        super().__init__(model, sample_rate, gather, StreamingState(int(first_frame)))
         self._route, self._channels = route_out(layout, output, model.renders_layouts), output.channels
         self._held: np.ndarray | None = None
 
@@ -128,8 +130,8 @@ class StreamDecoder(_Stream):
     def _decode_to(self, tokens: np.ndarray, frame: int, sample: int) -> Tensor:
         done = DecodingBatch.samples_ready(self._model, self._frames_done, self._rate)
         audio = Stretch(np.empty((self._channels, sample - done), np.float32), self._rate, done)
-        clip = Clip(audio, tokens, self._route)
-        self._run(DecodingBatch(self._model, [clip], range(self._frames_done, frame), self._past))
+        clip = BatchItem(audio, tokens, self._route)
+        self._run(DecodingBatch(self._model, [clip], range(self._frames_done, frame), self._state))
         self._held = tokens[:, :0]
         return torch.from_numpy(audio.samples)
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from vcnac.codec import Codec
 from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE, check_codebooks
 from vcnac.layouts import Layout
-from vcnac.model.past import Past
+from vcnac.model.state import StreamingState
 from vcnac.runtime.batches import DecodingBatch
 from vcnac.storage.atomic import atomic_write
 
@@ -70,7 +70,7 @@ class Encoder(Graph):
         """[channels, samples] to [codebooks, frames]."""
         margin, frames = self.model.margin, (audio.shape[1] + FRAME_SAMPLES - 1) // FRAME_SAMPLES
         padded = F.pad(audio, (margin, frames * FRAME_SAMPLES - audio.shape[1] + margin))
-        return self.model.encode(padded[None], self.codebooks, Past())[0].T
+        return self.model.encode(padded[None], self.codebooks, StreamingState())[0].T
 
 
 class Decoder(Graph):
@@ -83,7 +83,7 @@ class Decoder(Graph):
         """[codebooks, frames] to [channels, whole frames]."""
         latency = self.model.latency
         then_silence = F.pad(tokens, (0, DecodingBatch.closing_frames(self.model, SAMPLE_RATE)))
-        audio = self.model.decode(then_silence.T[None], self.channels, Past())[0]
+        audio = self.model.decode(then_silence.T[None], self.channels, StreamingState())[0]
         return audio[:, latency : latency + tokens.shape[1] * FRAME_SAMPLES]
 
 

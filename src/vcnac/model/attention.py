@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import Dense, SwiGLU, exp
-from vcnac.model.past import Past
+from vcnac.model.state import StreamingState
 
 LAYER_SCALE = 0.2
 """TAAE starts at 1e-5, which takes a long run to grow out of."""
@@ -41,16 +41,16 @@ class ChannelAttention(nn.Module):
             nn.Parameter(torch.full((width,), LAYER_SCALE)) for _ in range(2)
         )
 
-    def forward(self, x: Tensor, past: Past) -> Tensor:
+    def forward(self, x: Tensor, state: StreamingState) -> Tensor:
         """[batch, channels, frames, width] to the same."""
-        x = x + self.attention_scale * self._attend(self.attention_norm(x), past)
+        x = x + self.attention_scale * self._attend(self.attention_norm(x), state)
         return x + self.mlp_scale * self.mlp(self.mlp_norm(x))
 
-    def _attend(self, x: Tensor, past: Past) -> Tensor:
+    def _attend(self, x: Tensor, state: StreamingState) -> Tensor:
         frames, earlier = x.shape[2], self.window - 1
         projected = self.project(x).float().unflatten(-1, (3, self.heads, -1))
         query, key, value = projected.permute(3, 0, 4, 2, 1, 5)  # [batch, heads, frames, channels, dim]
-        key, value = past.prepend(self.key_norm(key), earlier, 2), past.prepend(value, earlier, 2)
+        key, value = state.prepend(self.key_norm(key), earlier, 2), state.prepend(value, earlier, 2)
 
         # Only differences of position matter, so each chunk may count from zero.
         positions = torch.arange(earlier + frames, device=x.device)[:, None, None]

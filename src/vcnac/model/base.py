@@ -1,4 +1,4 @@
-"""What the codec needs of a model, whichever streams it has."""
+"""What the codec needs of a model, of whichever kind."""
 
 from abc import ABC, abstractmethod
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from vcnac.model.config import ModelConfig
-from vcnac.model.past import Past
+from vcnac.model.state import StreamingState
 
 
 class Model(nn.Module, ABC):
@@ -36,12 +36,12 @@ class Model(nn.Module, ABC):
         """How many earlier frames of tokens a frame of audio can depend on."""
 
     @abstractmethod
-    def encode(self, audio: Tensor, codebooks: int, past: Past, beam: int = 1) -> Tensor:
+    def encode(self, audio: Tensor, codebooks: int, state: StreamingState, beam: int = 1) -> Tensor:
         """Audio [batch, channels, whole frames plus two margins] to tokens [batch, frames, codebooks].
 
         Detail stages, if the model has them, keep `beam` candidates while they search.
         """
 
     @abstractmethod
-    def decode(self, tokens: Tensor, channels: int, past: Past) -> Tensor:
+    def decode(self, tokens: Tensor, channels: int, state: StreamingState) -> Tensor:
         """Tokens [batch, frames, codebooks] to audio [batch, channels, whole frames], `latency` late."""

@@ -11,7 +11,7 @@ MAX_ROUNDS = 64
 @dataclass(frozen=True)
 class ModelConfig:
     streams: str = "spectral"
-    """Or "waveform", as in the paper."""
+    """What each channel's branch works on. Or "waveform", as in the paper."""
 
     # The skeleton.
     width: int = 256
@@ -26,23 +26,23 @@ class ModelConfig:
 
     # The paper's ablations.
     attention: bool = True
-    """False also cuts every other path by which one stream's networks see another's."""
+    """False also cuts every other path by which one channel's networks see another's."""
     embeddings: bool = True
     concatenate: bool = False
 
-    # Spectral streams.
+    # The spectral model.
     stream_blocks: int = 1
     guide_tokens: int = 5
     envelope_tokens: int = 2
     plans: tuple[tuple[int, ...], ...] = ((6, 6, 7), (13, 13), (14, 14))
-    """Detail stages in each round. The rounds of one plan share out their bits together."""
+    """Detail stages in each round. The rounds of one plan allocate their bits together."""
     focused_rounds: int = 2
     """The first rounds spend their bits within the focus; the others anywhere."""
     patch_width: int = 48
     stage_nats: float = 6.0
     """What one detail stage is assumed to deliver; a perfect 12-bit code would give 8.3."""
 
-    # Waveform streams.
+    # The waveform model.
     encoder_width: int = 64
     decoder_width: int = 1536
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vcnac.model.past import Past
+from vcnac.model.state import StreamingState
 
 
 def normalised(x: Tensor) -> Tensor:
@@ -81,9 +81,9 @@ class CausalBlock(nn.Module):
         self.mlp = SwiGLU(width, expansion)
         self.mlp.down.weight.data *= 0.3
 
-    def forward(self, x: Tensor, past: Past) -> Tensor:
+    def forward(self, x: Tensor, state: StreamingState) -> Tensor:
         mixed = normalised(x)
-        history = past.prepend(mixed, self.LAGS, -2)
+        history = state.prepend(mixed, self.LAGS, -2)
         for start, tap in enumerate(self.taps):
             mixed = torch.addcmul(mixed, tap, history.narrow(-2, start, x.shape[-2]))
         return x + self.mlp(mixed)
@@ -93,7 +93,7 @@ class CausalStack(nn.ModuleList):
     def __init__(self, width: int, blocks: int) -> None:
         super().__init__(CausalBlock(width) for _ in range(blocks))
 
-    def forward(self, x: Tensor, past: Past) -> Tensor:
+    def forward(self, x: Tensor, state: StreamingState) -> Tensor:
         for block in self:
-            x = block(x, past)
+            x = block(x, state)
         return x

@@ -36,10 +36,10 @@ class Stage(nn.Module):
             token = _argmax(linear(query, F.normalize(self.codebook, dim=-1)))
         entry = self._entry(token)
         straight_through = entry.detach() + (query - query.detach())
-        misfits = (
+        vq_losses = (
             torch.stack([query - entry.detach(), query.detach() - entry]).square().sum(-1).flatten(1).mean(1)
         )
-        return token, self.up(straight_through * self.scale), misfits
+        return token, self.up(straight_through * self.scale), vq_losses
 
     def vector(self, token: Tensor) -> Tensor:
         return self.up(self._entry(token) * self.scale)
@@ -64,25 +64,25 @@ class ResidualQuantiser(nn.Module):
         stages = [cast(Stage, stage) for stage in self.stages]
         lookup, width = stages[0].down.weight.shape
         count = min(max(width // lookup, 1), len(stages))
-        for turn, first in enumerate(range(0, len(stages), count)):
+        for lap, first in enumerate(range(0, len(stages), count)):
             slices = nn.init.orthogonal_(torch.zeros(count * lookup, width)).split(lookup)
             for stage, basis in zip(stages[first:], slices, strict=False):
                 stage.down.weight.copy_(basis)
-                stage.up.weight.copy_(basis.T * FIRST_STEP * LEFT_OVER**turn)
+                stage.up.weight.copy_(basis.T * FIRST_STEP * LEFT_OVER**lap)
                 stage.down.bias.zero_()
                 stage.up.bias.zero_()
 
     def forward(self, latent: Tensor, stages: int) -> tuple[Tensor, Tensor, Tensor]:
         """Tokens [..., stages] for a latent [..., width], what they decode to, and the two mean losses."""
         quantised = torch.zeros_like(latent)
-        tokens, misfits = [], []
+        tokens, vq_losses = [], []
         with torch.autocast(latent.device.type, enabled=False):
             for stage in self.stages[:stages]:
-                token, vector, misfit = stage(latent - quantised)
+                token, vector, stage_losses = stage(latent - quantised)
                 quantised = quantised + vector
                 tokens.append(token)
-                misfits.append(misfit)
-        return torch.stack(tokens, -1), quantised, torch.stack(misfits).mean(0)
+                vq_losses.append(stage_losses)
+        return torch.stack(tokens, -1), quantised, torch.stack(vq_losses).mean(0)
 
     def decode(self, tokens: Tensor) -> Tensor:
         vectors = [

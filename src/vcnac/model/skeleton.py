@@ -1,4 +1,4 @@
-"""The part of VCNAC that turns any number of channel streams into one latent, and back."""
+"""The part of VCNAC that turns any number of channels into one latent, and back."""
 
 from collections.abc import Sequence
 
@@ -9,20 +9,20 @@ from torch import Tensor, nn
 from vcnac.model.attention import ChannelAttention
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import CausalBlock, CausalStack, Dense, normalised
-from vcnac.model.past import Past
 from vcnac.model.rvq import ResidualQuantiser
+from vcnac.model.state import StreamingState
 
 MAX_CHANNELS = 6
 EMBEDDING_SCALE = 8
-"""The embeddings are small and must grow fast: nothing else tells the streams apart."""
+"""The embeddings are small and must grow fast: nothing else tells the branches apart."""
 FIRST_EMBEDDING = {1: 0, 2: 1, 6: 3}
 """A decoder that renders layouts must tell stereo's left from 5.1's, so each layout has its own."""
 
 
 class Skeleton(nn.Module):
-    """streams -> + embedding -> attention -> fuse -> RVQ -> split -> + embedding -> attention -> streams
+    """branches -> + embedding -> attention -> fuse -> RVQ -> split -> + embedding -> attention -> branches
 
-    Streams are [batch, channels, frames, width]. What they were computed from is not known here.
+    Branches are [batch, channels, frames, width]. What they were computed from is not known here.
     """
 
     def __init__(self, config: ModelConfig, entries: Sequence[int], renders_layouts: bool = False) -> None:
@@ -43,16 +43,16 @@ class Skeleton(nn.Module):
         """How far back `split` looks."""
         return self.config.fused_blocks * CausalBlock.LAGS + self.config.attention_frames - 1
 
-    def fuse(self, streams: Tensor, past: Past) -> Tensor:
+    def fuse(self, branches: Tensor, state: StreamingState) -> Tensor:
         """One latent [batch, frames, width] for all channels."""
-        streams = streams + self._embeddings(self.embedding_in, streams.shape[1])
+        branches = branches + self._embeddings(self.embedding_in, branches.shape[1])
         if self.attention_in:
-            streams = self.attention_in(streams, past)
-        return normalised(self.fused_in(streams.sum(1) / streams.shape[1] ** 0.5, past))
+            branches = self.attention_in(branches, state)
+        return normalised(self.fused_in(branches.sum(1) / branches.shape[1] ** 0.5, state))
 
-    def split(self, latent: Tensor, channels: int, past: Past) -> Tensor:
-        streams = self.fused_out(latent, past)[:, None] + self._embeddings(self.embedding_out, channels)
-        return self.attention_out(streams, past) if self.attention_out else streams
+    def split(self, latent: Tensor, channels: int, state: StreamingState) -> Tensor:
+        branches = self.fused_out(latent, state)[:, None] + self._embeddings(self.embedding_out, channels)
+        return self.attention_out(branches, state) if self.attention_out else branches
 
     def _embeddings(self, table: Tensor, channels: int) -> Tensor:
         first = FIRST_EMBEDDING[channels] if self.renders_layouts else 0
@@ -60,17 +60,17 @@ class Skeleton(nn.Module):
 
 
 class ConcatenatingSkeleton(Skeleton):
-    """An ablation: the channels lie side by side in one stream, with zeros for those that are absent."""
+    """An ablation: the channels lie side by side in one branch, with zeros for those that are absent."""
 
     def __init__(self, config: ModelConfig, entries: Sequence[int]) -> None:
         super().__init__(config, entries)
         self.join = Dense(MAX_CHANNELS * config.width, config.width)
         self.part = Dense(config.width, MAX_CHANNELS * config.width)
 
-    def fuse(self, streams: Tensor, past: Past) -> Tensor:
-        padded = F.pad(streams, (0, 0, 0, 0, 0, MAX_CHANNELS - streams.shape[1]))
-        return super().fuse(self.join(padded.transpose(1, 2).flatten(-2)).float()[:, None], past)
+    def fuse(self, branches: Tensor, state: StreamingState) -> Tensor:
+        padded = F.pad(branches, (0, 0, 0, 0, 0, MAX_CHANNELS - branches.shape[1]))
+        return super().fuse(self.join(padded.transpose(1, 2).flatten(-2)).float()[:, None], state)
 
-    def split(self, latent: Tensor, channels: int, past: Past) -> Tensor:
-        parts = self.part(super().split(latent, 1, past)[:, 0]).float()
+    def split(self, latent: Tensor, channels: int, state: StreamingState) -> Tensor:
+        parts = self.part(super().split(latent, 1, state)[:, 0]).float()
         return parts.unflatten(-1, (MAX_CHANNELS, -1)).transpose(1, 2)[:, :channels]

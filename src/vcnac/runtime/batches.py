@@ -15,13 +15,13 @@ from torch import Tensor
 from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE
 from vcnac.layouts import Layout, mix_matrix, pick_matrix
 from vcnac.model.base import Model
-from vcnac.model.past import Past
+from vcnac.model.state import StreamingState
 from vcnac.runtime.cores import Task
 from vcnac.runtime.resampling import Stretch, convert, first_needed, reach, settled
 
 
 @dataclass(frozen=True)
-class Clip:
+class BatchItem:
     """A clip, or the part of a stream at hand. One of `audio` and `tokens` is filled in from the other."""
 
     audio: Stretch
@@ -58,14 +58,14 @@ def _route(coded: Layout, gains: np.ndarray) -> Route:
 
 
 @dataclass
-class Batch(ABC):
+class CodingBatch(ABC):
     """Clips with the same numbers of model channels and codebooks. The shorter ones end in silence."""
 
     model: Model
-    clips: list[Clip]
+    clips: list[BatchItem]
     frames: range
     """Counted from the start of the clips."""
-    past: Past = field(default_factory=Past)
+    state: StreamingState = field(default_factory=StreamingState)
 
     @property
     def channels(self) -> int:
@@ -74,10 +74,6 @@ class Batch(ABC):
     @property
     def codebooks(self) -> int:
         return len(self.clips[0].tokens)
-
-    @property
-    def streams(self) -> int:
-        return len(self.clips) * self.channels
 
     @abstractmethod
     def blank(self, frames: int, pinned: bool = False) -> Tensor:
@@ -88,7 +84,7 @@ class Batch(ABC):
         """Tasks that write the input for these frames, in any order."""
 
     @abstractmethod
-    def compute(self, given: Tensor, past: Past) -> Tensor:
+    def compute(self, given: Tensor, state: StreamingState) -> Tensor:
         """One call of the model."""
 
     @abstractmethod
@@ -102,7 +98,7 @@ class Batch(ABC):
 
 
 @dataclass
-class EncodingBatch(Batch):
+class EncodingBatch(CodingBatch):
     effort: int = 1
 
     @staticmethod
@@ -124,14 +120,14 @@ class EncodingBatch(Batch):
                 yield partial(self._fill_piece, clip, piece)
 
     @staticmethod
-    def _fill_piece(clip: Clip, piece: Stretch) -> None:
+    def _fill_piece(clip: BatchItem, piece: Stretch) -> None:
         # The resampler rings past both ends, and the model restores an edge exactly only next to silence.
         inside = piece.part(0, -(-clip.audio.stop * SAMPLE_RATE // clip.audio.rate))
         convert(clip.audio, inside, clip.route.gains)
         piece.silence_around(inside)
 
-    def compute(self, given: Tensor, past: Past) -> Tensor:
-        return self.model.encode(given, self.codebooks, past, self.effort)
+    def compute(self, given: Tensor, state: StreamingState) -> Tensor:
+        return self.model.encode(given, self.codebooks, state, self.effort)
 
     def deliver(self, result: np.ndarray, frames: range) -> Iterator[Task]:
         def copy() -> None:
@@ -142,7 +138,7 @@ class EncodingBatch(Batch):
 
 
 @dataclass
-class DecodingBatch(Batch):
+class DecodingBatch(CodingBatch):
     @staticmethod
     def samples_ready(model: Model, frames: int, rate: int) -> int:
         """The samples that depend on no more than the first `frames` of the tokens."""
@@ -164,11 +160,11 @@ class DecodingBatch(Batch):
 
         yield copy
 
-    def compute(self, given: Tensor, past: Past) -> Tensor:
-        audio = self.model.decode(given, self.channels, past)
+    def compute(self, given: Tensor, state: StreamingState) -> Tensor:
+        audio = self.model.decode(given, self.channels, state)
         # The last chunk left off one reach early, and that sample looks back by another, plus rounding.
         overlap = 3 * max(reach(SAMPLE_RATE, clip.audio.rate) for clip in self.clips)
-        return past.prepend(audio, overlap, -1) if overlap else audio
+        return state.prepend(audio, overlap, -1) if overlap else audio
 
     def deliver(self, result: np.ndarray, frames: range) -> Iterator[Task]:
         stop = frames.stop * FRAME_SAMPLES - self.model.latency

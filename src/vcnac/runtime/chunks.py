@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from vcnac.model.base import Model
-from vcnac.model.past import Past
-from vcnac.runtime.batches import Batch
+from vcnac.model.state import StreamingState
+from vcnac.runtime.batches import CodingBatch
 from vcnac.runtime.cores import HostWorkers, do, finish, model_workers, worker_count
 from vcnac.runtime.devices import exact_turn_on_gpu
 
-# A chunk's size is counted in stream-frames: clips times channels times frames.
+# A chunk's size is counted in channel-frames: clips times channels times frames.
 CPU_CHUNK = 380
 """Enough to be fast, and few enough to stay in the cache."""
 GPU_CHUNK = 30_000
@@ -25,34 +25,34 @@ GPU_CHUNK = 30_000
 GPU_MEMORY_SHARE = 0.25
 ASSUMED_GPU_BYTES = 4 * 2**30
 """For a device that does not say how much it has."""
-STREAM_FRAME_BYTES = {"spectral": 300_000, "waveform": 8_000_000}
+CHANNEL_FRAME_BYTES = {"spectral": 300_000, "waveform": 8_000_000}
 CANDIDATE_BYTES = 40_000
-"""What each step of effort adds to a stream-frame."""
+"""What each step of effort adds to a channel-frame."""
 
 
 def chunk_size(model: Model, effort: int = 1) -> int:
-    """The most stream-frames in one call of the model."""
+    """The most channel-frames in one call of the model."""
     device = model.device
     if device.type == "cpu":
         return CPU_CHUNK
     is_cuda = device.type == "cuda"
     memory = torch.cuda.get_device_properties(device).total_memory if is_cuda else ASSUMED_GPU_BYTES
-    each = STREAM_FRAME_BYTES[model.config.streams] + CANDIDATE_BYTES * effort
+    each = CHANNEL_FRAME_BYTES[model.config.streams] + CANDIDATE_BYTES * effort
     return min(GPU_CHUNK, int(GPU_MEMORY_SHARE * memory) // each)
 
 
 @dataclass(frozen=True)
 class Chunk:
-    batch: Batch
+    batch: CodingBatch
     frames: range
-    past: Past
+    state: StreamingState
 
     def compute(self, given: Tensor) -> Tensor:
         with torch.inference_mode(), torch.autocast(given.device.type, enabled=False):
-            return self.batch.compute(given, self.past)
+            return self.batch.compute(given, self.state)
 
 
-def run(batches: Iterable[Batch], size: int, device: torch.device) -> None:
+def run(batches: Iterable[CodingBatch], size: int, device: torch.device) -> None:
     """Codes every batch. They are drawn only when needed, so memory does not grow with their number."""
     if device.type == "cpu":
         run_side_by_side(batches, size)
@@ -60,7 +60,7 @@ def run(batches: Iterable[Batch], size: int, device: torch.device) -> None:
         run_in_turn(batches, size, device)
 
 
-def run_side_by_side(batches: Iterable[Batch], size: int) -> None:
+def run_side_by_side(batches: Iterable[CodingBatch], size: int) -> None:
     """Each core takes whole chunks."""
     batches, workers = iter(batches), worker_count()
     leading = list(islice(batches, 2))  # Only a lone batch must be cut so that the cores get equal shares.
@@ -81,13 +81,13 @@ def run_side_by_side(batches: Iterable[Batch], size: int) -> None:
 
 
 def _run_whole(chunk: Chunk) -> None:
-    with closing(chunk.past):
+    with closing(chunk.state):
         given = chunk.batch.blank(len(chunk.frames))
         do(chunk.batch.fill(given.numpy(), chunk.frames))
         do(chunk.batch.deliver(chunk.compute(given).numpy(), chunk.frames))
 
 
-def run_in_turn(batches: Iterable[Batch], size: int, device: torch.device) -> None:
+def run_in_turn(batches: Iterable[CodingBatch], size: int, device: torch.device) -> None:
     """The device takes a chunk, in one copy each way, while the cores fill the next and deliver the last."""
     pinned = device.type == "cuda"
     with HostWorkers() as host:
@@ -102,7 +102,7 @@ def run_in_turn(batches: Iterable[Batch], size: int, device: torch.device) -> No
         while upcoming:
             (chunk, given, filling), upcoming = upcoming, next(stages, None)
             finish(filling)
-            with exact_turn_on_gpu(), closing(chunk.past):
+            with exact_turn_on_gpu(), closing(chunk.state):
                 result = chunk.compute(given.to(device, non_blocking=pinned))
                 # This copy waits for the device, so no buffer is reused too soon.
                 result = torch.empty(result.shape, dtype=result.dtype, pin_memory=pinned).copy_(result)
@@ -111,13 +111,13 @@ def run_in_turn(batches: Iterable[Batch], size: int, device: torch.device) -> No
         finish(delivering)
 
 
-def _split(batches: Iterable[Batch], size: int, workers: int = 1) -> Iterator[Chunk]:
-    """Equal chunks of each batch; beyond `workers` of them, a multiple of that. Moves its `past` on."""
+def _split(batches: Iterable[CodingBatch], size: int, workers: int = 1) -> Iterator[Chunk]:
+    """Equal chunks of each batch; beyond `workers` of them, a multiple of that. Moves its `state` on."""
     for batch in batches:
         frames = len(batch.frames)
-        count = -(-frames * batch.streams // size)
+        count = -(-frames * len(batch.clips) * batch.channels // size)
         count = min(frames, count + (-count % workers if count > workers else 0))
         for index in range(count):
             part = batch.frames[frames * index // count : frames * (index + 1) // count]
-            chunk, batch.past = Chunk(batch, part, batch.past), batch.past.following(len(part))
+            chunk, batch.state = Chunk(batch, part, batch.state), batch.state.following(len(part))
             yield chunk

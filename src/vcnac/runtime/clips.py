@@ -17,7 +17,7 @@ from vcnac.errors import naming
 from vcnac.layouts import Layout, layout_named, layout_of
 from vcnac.model.base import Model
 from vcnac.runtime import chunks
-from vcnac.runtime.batches import Clip, DecodingBatch, EncodingBatch, route_in, route_out
+from vcnac.runtime.batches import BatchItem, DecodingBatch, EncodingBatch, route_in, route_out
 from vcnac.runtime.cores import HostWorkers, finish
 from vcnac.runtime.resampling import Stretch
 
@@ -43,7 +43,7 @@ def encode_clips(
             layouts.append(layout or _plain_layout(samples))
             check_channels(samples, layouts[-1])
         tokens = np.empty((codebooks, rates.frame_count(samples.shape[1], rate)), np.int64)
-        clips.append(Clip(Stretch(samples, rate), tokens, route_in(layouts[-1])))
+        clips.append(BatchItem(Stretch(samples, rate), tokens, route_in(layouts[-1])))
     _check_peaks(clips)
     size = chunks.chunk_size(model, effort)
     packs = _packed(((clip, clip.tokens.shape[1]) for clip in clips), size, model)
@@ -68,7 +68,7 @@ def decode_clips(
             route = route_out(source, layout or source, model.renders_layouts)
         audio = Stretch(np.empty(((layout or source).channels, codes.samples), np.float32), codes.sample_rate)
         frames = codes.tokens.shape[1] + DecodingBatch.closing_frames(model, codes.sample_rate)
-        by_model[model].append((Clip(audio, codes.tokens.numpy(force=True), route), frames))
+        by_model[model].append((BatchItem(audio, codes.tokens.numpy(force=True), route), frames))
         decoded.append(torch.from_numpy(audio.samples))
     for model, clips in by_model.items():
         size = chunks.chunk_size(model)
@@ -76,7 +76,9 @@ def decode_clips(
     return decoded
 
 
-def _packed(clips: Iterable[tuple[Clip, int]], size: int, model: Model) -> Iterator[tuple[list[Clip], range]]:
+def _packed(
+    clips: Iterable[tuple[BatchItem, int]], size: int, model: Model
+) -> Iterator[tuple[list[BatchItem], range]]:
     """Clips, each with the frames that it takes, as batches that fit one chunk. A longer clip goes alone."""
     margins = 2 * model.margin // rates.FRAME_SAMPLES  # They take memory too, and can dwarf a short clip.
     kinds = defaultdict(list)
@@ -93,7 +95,7 @@ def _packed(clips: Iterable[tuple[Clip, int]], size: int, model: Model) -> Itera
         yield pack, range(longest)
 
 
-def _check_peaks(clips: list[Clip]) -> None:
+def _check_peaks(clips: list[BatchItem]) -> None:
     """On every core, since one alone scans more slowly than a GPU encodes."""
     pieces = [(index, piece) for index, clip in enumerate(clips) for piece in clip.audio.pieces()]
     peaks = [0.0] * len(pieces)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vcnac.model.bands import Bands
+from vcnac.model.spectral.transforms import Bands
 from vcnac.train.config import LossWeights
 
 SCALES = ((384, 28), (1280, 72), (3072, 176))

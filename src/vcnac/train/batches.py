@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from vcnac.dsp.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES
 from vcnac.layouts import MONO, STEREO, SURROUND, Layout, layout_of, mix_matrix
 from vcnac.model.base import Model
-from vcnac.model.transforms import MDCT
+from vcnac.model.spectral.transforms import MDCT
 from vcnac.runtime.processes import ProcessGroup
 from vcnac.train.config import TrainConfig
 from vcnac.train.corpus import Corpus

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from vcnac.dsp.distances import mel_distance
 from vcnac.model.base import Model
-from vcnac.model.panning import turn
 from vcnac.model.spectral import SpectralModel
+from vcnac.model.spectral.panning import rotate
 from vcnac.model.waveform import WaveformModel
 from vcnac.train.band_loss import BandLoss
 from vcnac.train.batches import Batch
@@ -82,7 +82,7 @@ class Objective(nn.Module):
 
 
 def _mids_and_sides(audio: Tensor) -> Tensor:
-    return turn(audio).unflatten(1, (-1, 2))[:, ::2].flatten(1, 2)  # centre and LFE are not a pair
+    return rotate(audio).unflatten(1, (-1, 2))[:, ::2].flatten(1, 2)  # centre and LFE are not a pair
 
 
 def _log_noise(decoded: Tensor, source: Tensor) -> Tensor:

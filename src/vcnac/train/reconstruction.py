@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from vcnac.dsp.rates import FRAME_SAMPLES
-from vcnac.model.past import Past
+from vcnac.model.state import StreamingState
 from vcnac.model.waveform import WaveformModel
 from vcnac.train.batches import Batch
 from vcnac.train.config import LossWeights
@@ -23,11 +23,11 @@ class Reconstruction:
 
 def reconstruct_waveform(model: WaveformModel, batch: Batch, weights: LossWeights) -> Reconstruction:
     audio = batch.audio[..., : batch.audio.shape[-1] // FRAME_SAMPLES * FRAME_SAMPLES]
-    latent = model.skeleton.fuse(model.analyse(audio), Past())
+    latent = model.skeleton.fuse(model.analyse(audio), StreamingState())
     _, latent, (commitment, codebook) = model.skeleton.quantiser(latent, batch.codebooks)
 
     def decoded(latent: Tensor, channels: int) -> Tensor:
-        return model.synthesise(model.split(latent, channels, Past()), channels)
+        return model.synthesise(model.split(latent, channels, StreamingState()), channels)
 
     rendered = decoded(latent[-batch.few :], batch.other_layout.channels) if weights.downmix else None
     return Reconstruction(

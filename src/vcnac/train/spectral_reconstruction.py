@@ -4,17 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vcnac.model.bands import log_power
-from vcnac.model.encoding import Encoding
-from vcnac.model.envelope import QUIET
-from vcnac.model.focus import CODED_BINS, Focus
-from vcnac.model.guide import Forecast
-from vcnac.model.level import Level
-from vcnac.model.panning import measure_panning, turn
-from vcnac.model.past import Past
-from vcnac.model.rounds import Round
 from vcnac.model.spectral import SpectralModel
-from vcnac.model.transforms import power_of
+from vcnac.model.spectral.detail import Round
+from vcnac.model.spectral.envelope import QUIET
+from vcnac.model.spectral.guide import Prior
+from vcnac.model.spectral.header import CODED_BINS, Focus, Level
+from vcnac.model.spectral.model import Encoding
+from vcnac.model.spectral.panning import measure_panning, rotate
+from vcnac.model.spectral.transforms import log_power, power_of
+from vcnac.model.state import StreamingState
 from vcnac.train.batches import Batch
 from vcnac.train.config import LossWeights
 from vcnac.train.reconstruction import Reconstruction
@@ -24,56 +22,56 @@ UNUSED_SPEAKER = 1e-5
 
 
 def reconstruct_spectral(model: SpectralModel, batch: Batch, weights: LossWeights) -> Reconstruction:
-    past, codebooks = Past(), batch.codebooks
+    state, codebooks = StreamingState(), batch.codebooks
     if batch.guide_only:
         codebooks = min(codebooks, model.config.guide_tokens + model.config.envelope_tokens)
-    encoding = model.analyse(F.pad(batch.audio, (model.margin, 0)), codebooks, past)
-    detail, forecast = encoding.detail, encoding.forecast
+    encoding = model.analyse(F.pad(batch.audio, (model.margin, 0)), codebooks, state)
+    detail, prior = encoding.detail, encoding.prior
     rounds = detail.rounds or [model.rounds.narrow.plan(detail.focused, sum(model.config.plans[0]))]
     terms = {
-        "commitment": encoding.misfits[0],
-        "codebook": encoding.misfits[1],
-        "envelope": _envelope_error(model, forecast, encoding.target),
-        "doubt": _gaussian_misfit(encoding.envelope_error, model.envelope.log_variance(forecast)),
-        "ripple": (forecast.ripple - encoding.ripple).abs().mean(),
+        "commitment": encoding.vq_losses[0],
+        "codebook": encoding.vq_losses[1],
+        "envelope": _envelope_error(model, prior, encoding.target),
+        "doubt": _gaussian_misfit(encoding.envelope_error, model.envelope.log_variance(prior)),
+        "ripple": (prior.ripple - encoding.ripple).abs().mean(),
         "code_length": _code_length(rounds, encoding),
     }
     if batch.audio.shape[1] > 1:
-        terms["panning"] = _panning_error(model, forecast, encoding.spectrum)
+        terms["panning"] = _panning_error(model, prior, encoding.spectrum)
     if weights.other_layout:
         terms["other_layout"] = _other_layout_error(model, encoding, batch)
     if batch.guide_only:
         return Reconstruction(terms)
-    decoded, unused = model.synthesise(detail, encoding.corrected, encoding.level, encoding.focus, past)
+    decoded, unused = model.synthesise(detail, encoding.corrected, encoding.level, encoding.focus, state)
     return Reconstruction(terms | {"unused": _unused_error(unused, encoding)}, decoded[..., model.latency :])
 
 
-def _envelope_error(model: SpectralModel, forecast: Forecast, target: Tensor) -> Tensor:
+def _envelope_error(model: SpectralModel, prior: Prior, target: Tensor) -> Tensor:
     """Teaches the guide the bands that get no detail bits, where the code length is blind."""
     bands = model.stream_decoder.bands
     wanted = log_power(bands.mean(power_of(target)) + QUIET)
-    got = log_power(bands.mean(forecast.log_variance.exp()) + QUIET)
+    got = log_power(bands.mean(prior.log_variance.exp()) + QUIET)
     return (got - wanted).abs().mean()
 
 
-def _panning_error(model: SpectralModel, forecast: Forecast, spectrum: Tensor) -> Tensor:
-    mid_side = turn(spectrum)
+def _panning_error(model: SpectralModel, prior: Prior, spectrum: Tensor) -> Tensor:
+    mid_side = rotate(spectrum)
     angle, directness, power = measure_panning(mid_side, power_of(mid_side), model.stream_decoder.pan_bands)
     weight = power**0.3
-    return ((forecast.band_angle - angle).abs() * directness * weight).sum() / (2 * weight.sum())
+    return ((prior.band_angle - angle).abs() * directness * weight).sum() / (2 * weight.sum())
 
 
 def _other_layout_error(model: SpectralModel, encoding: Encoding, batch: Batch) -> Tensor:
     """Decoded as another layout, the guide tokens should describe the BS.775 mix for that layout."""
     few, channels = batch.few, batch.other_layout.channels
     level = Level(**{name: x[:few] for name, x in vars(encoding.level).items()})
-    forecast = model.forecast(
-        encoding.latent[:few], channels, level, Focus(encoding.focus.place[:few]), Past()
+    prior = model.prior(
+        encoding.latent[:few], channels, level, Focus(encoding.focus.place[:few]), StreamingState()
     )
     with torch.autocast(batch.audio.device.type, enabled=False):
         spectrum = batch.in_other_layout(encoding.spectrum[:few])
-    error = _envelope_error(model, forecast, forecast.turned(spectrum))
-    return error + 10 * _panning_error(model, forecast, spectrum) if channels > 1 else error
+    error = _envelope_error(model, prior, prior.rotated(spectrum))
+    return error + 10 * _panning_error(model, prior, spectrum) if channels > 1 else error
 
 
 def _code_length(rounds: list[Round], encoding: Encoding) -> Tensor:

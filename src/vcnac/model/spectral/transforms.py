@@ -1,4 +1,4 @@
-"""The two lapped transforms: a long one that is coded, and a short one that follows fast changes."""
+"""Time and frequency: a long lapped transform that is coded, a short one for fast changes, and bands."""
 
 import math
 from functools import cache
@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE
-from vcnac.model.past import Past
+from vcnac.model.layers import linear
+from vcnac.model.state import StreamingState
 
 SUBFRAMES = 2
 BINS = FRAME_SAMPLES // SUBFRAMES
@@ -16,6 +17,9 @@ BINS = FRAME_SAMPLES // SUBFRAMES
 BIN_HERTZ = SAMPLE_RATE / 2 / BINS
 CELLS = 8
 CELL_HOP = FRAME_SAMPLES // CELLS
+
+POWER_FLOOR = 1e-7
+"""Relative to a frame's level. Networks cannot tell weaker sound from none."""
 
 
 def lapped_window(hop: int) -> Tensor:
@@ -25,10 +29,10 @@ def lapped_window(hop: int) -> Tensor:
     return torch.cat([rise, rise.flip(0)])
 
 
-def overlap_add(windows: Tensor, past: Past) -> Tensor:
+def overlap_add(windows: Tensor, state: StreamingState) -> Tensor:
     """[..., steps, 2 * hop] to [..., steps, hop]: each first half plus the second half before it."""
     first, second = windows.chunk(2, -1)
-    return first + past.delay(second, -2)
+    return first + state.delay(second, -2)
 
 
 class MDCT(nn.Module):
@@ -71,7 +75,7 @@ class MDCT(nn.Module):
         frames = spectrum.unflatten(-3, (-1, SUBFRAMES)).flatten(-3)
         return frames.gather(-1, self.slots.expand_as(frames)).unflatten(-1, (2, SUBFRAMES, BINS))
 
-    def inverse(self, coefficients: Tensor, audible: Tensor, past: Past) -> Tensor:
+    def inverse(self, coefficients: Tensor, audible: Tensor, state: StreamingState) -> Tensor:
         """Real [..., frames, SUBFRAMES, BINS] to audio, `MARGIN` samples late.
 
         `audible` is 1 for each frame that is not silence. Next to silence, and so at both ends of a
@@ -82,9 +86,9 @@ class MDCT(nn.Module):
         packed = torch.fft.fft(shuffled * self.after) * self.before
         windows = torch.cat([packed.real, packed.imag], -1) * self.window
         now = audible.repeat_interleave(SUBFRAMES, -1)[..., None]
-        change = now - past.delay(now, -2)
+        change = now - state.delay(now, -2)
         gain = 1 + change.relu() * (self.edge_gain - 1) + (-change).relu() * (self.edge_gain.flip(0) - 1)
-        return (overlap_add(windows, past) * gain).flatten(-2)
+        return (overlap_add(windows, state) * gain).flatten(-2)
 
 
 @cache
@@ -131,12 +135,59 @@ class ShortTime(nn.Module):
         windows = audio.unfold(-1, 2 * CELL_HOP, CELL_HOP) * (self.window / CELL_HOP**0.5)
         return torch.view_as_real(torch.fft.rfft(windows)).flatten(-2)
 
-    def inverse(self, spectrum: Tensor, past: Past) -> Tensor:
+    def inverse(self, spectrum: Tensor, state: StreamingState) -> Tensor:
         windows = torch.fft.irfft(torch.view_as_complex(spectrum.unflatten(-1, (-1, 2))))
-        return overlap_add(windows * (self.window * CELL_HOP**0.5), past).flatten(-2)
+        return overlap_add(windows * (self.window * CELL_HOP**0.5), state).flatten(-2)
 
 
 def power_of(spectrum: Tensor) -> Tensor:
     """The mean of the MDCT's and the MDST's squares, which does not flicker with the phase."""
     cosine, sine = spectrum.unbind(-3)
     return torch.addcmul(cosine.square(), sine, sine).mul_(0.5)
+
+
+def log_power(power: Tensor) -> Tensor:
+    return torch.log(power + POWER_FLOOR)
+
+
+def bounded(log_variance: Tensor) -> Tensor:
+    """Keeps a log variance, relative to the frame's level, where its exponential is harmless."""
+    return log_variance.clamp(-20, 9)
+
+
+def as_feature(log_power: Tensor) -> Tensor:
+    """Brings a log power, relative to the frame's level, to about unit size."""
+    return (log_power * 0.25).add_(1)
+
+
+def ripple_of(power: Tensor) -> Tensor:
+    """The log of power [..., steps, bands] over its mean in time."""
+    return (log_power(power) - log_power(power.mean(-2, keepdim=True))).clamp(min=-4)
+
+
+class Bands(nn.Module):
+    """Overlapping triangles, evenly spaced below `knee_hz` and logarithmically above it."""
+
+    triangles: Tensor
+    averages: Tensor
+
+    def __init__(
+        self, bins: int, bands: int, top_hz: float = 24_000, knee_hz: float = 700, parts: int = 1
+    ) -> None:
+        """Each bin may have several `parts` side by side, such as a real and an imaginary one."""
+        super().__init__()
+        position = torch.log1p(torch.linspace(0, top_hz / knee_hz, bins))
+        position = position / position[-1] * (bands - 1)
+        triangles = (1 - (position[:, None] - torch.arange(bands)).abs()).relu()
+        triangles = triangles.repeat_interleave(parts, 0)
+        self.register_buffer("triangles", triangles, persistent=False)
+        self.register_buffer("averages", F.normalize(triangles.T.contiguous(), p=1), persistent=False)
+
+    def mean(self, per_bin: Tensor) -> Tensor:
+        with torch.autocast(per_bin.device.type, enabled=False):
+            return linear(per_bin, self.averages)
+
+    def spread(self, per_band: Tensor) -> Tensor:
+        """Interpolates between the bands' centres."""
+        with torch.autocast(per_band.device.type, enabled=False):
+            return linear(per_band, self.triangles)

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 
-class Past:
+class StreamingState:
     """Hands the last few steps of each tensor that a layer looks back on to the next chunk.
 
-    Layers are told apart by the order in which they ask. A new `Past` starts from zeros, so whole,
+    Layers are told apart by the order in which they ask. A new state starts from zeros, so whole,
     chunked and streamed audio take the same path through the model. A chunk waits for each layer's
     steps only when it reaches that layer, so consecutive chunks can run at the same time.
     """
@@ -20,9 +20,9 @@ class Past:
         self._received = received
         self._sent: SimpleQueue[Tensor | None] = SimpleQueue()
 
-    def following(self, frames: int) -> "Past":
+    def following(self, frames: int) -> "StreamingState":
         """For the next chunk, if this one has that many frames."""
-        return Past(self.first_frame + frames, self._sent)
+        return StreamingState(self.first_frame + frames, self._sent)
 
     def prepend(self, x: Tensor, steps: int, dim: int) -> Tensor:
         """`x` with the `steps` steps that came before it along `dim`."""

@@ -1,6 +1,6 @@
-"""Left-right pairs are coded as two streams, turned so that most of the sound lies in the first.
+"""Left-right pairs are rotated, so that most of their sound lies in the first channel.
 
-Channels pair up in order. In 5.1 the middle two, centre and LFE, are not left and right and never turn.
+Channels pair up in order. In 5.1 the middle two, centre and LFE, are not left and right and never rotate.
 An angle of zero gives mid and side.
 """
 
@@ -9,8 +9,8 @@ import math
 import torch
 from torch import Tensor
 
-from vcnac.model.bands import POWER_FLOOR, Bands
 from vcnac.model.layers import root
+from vcnac.model.spectral.transforms import POWER_FLOOR, Bands
 
 MID_SIDE = math.pi / 4
 
@@ -25,20 +25,23 @@ def pair_mean(x: Tensor) -> Tensor:
 
 
 def is_left_right(first: Tensor) -> Tensor:
-    """1 for each pair that turns, shaped to multiply `first`."""
-    turns = torch.arange(first.shape[1], device=first.device) != 1
-    return turns.float().view(-1, *[1] * (first.ndim - 2))
+    """1 for each pair that rotates, shaped to multiply `first`."""
+    rotates = torch.arange(first.shape[1], device=first.device) != 1
+    return rotates.float().view(-1, *[1] * (first.ndim - 2))
 
 
-def turn(x: Tensor, angle: Tensor | float = 0.0, back: bool = False) -> Tensor:
-    """Speakers to streams along dimension 1, or `back`. `angle` has one entry for each pair."""
+def rotate(x: Tensor, angle: Tensor | float = 0.0, inverse: bool = False) -> Tensor:
+    """Rotates each pair of speakers along dimension 1. `angle` has one entry for each pair."""
     if x.shape[1] == 1:
         return x
     first, second = pairs_of(x)
     total = (MID_SIDE + angle) * is_left_right(first)
-    cos, sin, sign = total.cos(), total.sin(), -1 if back else 1
-    turned = (cos * first).addcmul_(sin, second, value=sign), (cos * second).addcmul_(sin, first, value=-sign)
-    return torch.stack(turned, 2).flatten(1, 2)
+    cos, sin, sign = total.cos(), total.sin(), -1 if inverse else 1
+    rotated = (
+        (cos * first).addcmul_(sin, second, value=sign),
+        (cos * second).addcmul_(sin, first, value=-sign),
+    )
+    return torch.stack(rotated, 2).flatten(1, 2)
 
 
 def measure_panning(mid_side: Tensor, power: Tensor, bands: Bands) -> tuple[Tensor, Tensor, Tensor]:
@@ -48,7 +51,7 @@ def measure_panning(mid_side: Tensor, power: Tensor, bands: Bands) -> tuple[Tens
     cross = bands.mean(torch.add(*(mid * side).unbind(-3)))
     difference, total = mid_power - side_power, mid_power + side_power + POWER_FLOOR
     axis = torch.atan2(cross, difference) / 2
-    # A quarter turn only swaps the streams. Allowing that keeps the angle's jump away from common
+    # A quarter turn only swaps the channels. Allowing that keeps the angle's jump away from common
     # positions: centre and out of phase are 0, hard left and right are -45 and +45 degrees.
     angle = axis - math.pi / 2 * axis.sign() * (axis.abs() > 3 * math.pi / 8)
     return angle, root(cross.square() + difference.square()) / total * is_left_right(total), total

@@ -1,4 +1,4 @@
-"""The spectral streams: one channel's spectrum into the skeleton, and a forecast of it back out."""
+"""The guide, a hyperprior: each channel's spectrum into the skeleton, and a prior for it back out."""
 
 from dataclasses import dataclass
 
@@ -6,30 +6,57 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vcnac.model.bands import Bands, as_feature, log_power, ripple_of
-from vcnac.model.belief import bounded
 from vcnac.model.config import ModelConfig
-from vcnac.model.focus import PLACES, Focus
-from vcnac.model.harmonics import PITCHES, combs
 from vcnac.model.layers import CausalStack, Dense, Head
-from vcnac.model.level import LEVEL_FEATURES, Level
-from vcnac.model.panning import measure_panning, pairs_of, turn
-from vcnac.model.past import Past
-from vcnac.model.transforms import BIN_HERTZ, BINS, CELL_HOP, CELLS, MDCT, SUBFRAMES, ShortTime, power_of
+from vcnac.model.spectral.header import LEVEL_FEATURES, PLACES, Focus, Level
+from vcnac.model.spectral.panning import measure_panning, pairs_of, rotate
+from vcnac.model.spectral.transforms import (
+    BIN_HERTZ,
+    BINS,
+    CELL_HOP,
+    CELLS,
+    MDCT,
+    SUBFRAMES,
+    Bands,
+    ShortTime,
+    as_feature,
+    bounded,
+    log_power,
+    power_of,
+    ripple_of,
+)
+from vcnac.model.state import StreamingState
+
+PITCHES = 160
+LOWEST_HERTZ, HIGHEST_HERTZ = 70, 500
 
 FINE_BINS = 192
 """Up to 4.8 kHz the guide sees and predicts single bins, which resolve harmonics."""
 BANDS, PAN_BANDS, HARMONIC_BANDS, CELL_BANDS = 64, 10, 8, 12
 
 
+def combs(bins: int) -> Tensor:
+    """[PITCHES, bins]: the log power of each pitch's harmonics, about its local mean.
+
+    Given these, the guide need only name a pitch, not learn every pitch's pattern.
+    """
+    pitch = LOWEST_HERTZ * (HIGHEST_HERTZ / LOWEST_HERTZ) ** torch.linspace(0, 1, PITCHES)[:, None]
+    hertz = (torch.arange(bins) + 0.5) * BIN_HERTZ
+    distance = hertz - (hertz / pitch).round().clamp(min=1) * pitch
+    width = 20 + 0.008 * hertz  # a pitch that moves blurs its high harmonics
+    comb = torch.log(torch.exp(-0.5 * (distance / width) ** 2) + 0.03)
+    smooth = Bands(bins, 6, bins * BIN_HERTZ, knee_hz=3000)
+    return comb - smooth.spread(smooth.mean(comb))
+
+
 @dataclass
-class Forecast:
+class Prior:
     """What the guide tokens say about a frame, before any detail."""
 
-    state: Tensor
+    hidden: Tensor
     """[batch, channels, frames, width]"""
     log_variance: Tensor
-    """[batch, channels, frames, subframes, bins], of the turned streams, relative to the frame's level."""
+    """[batch, channels, frames, subframes, bins], of the rotated channels, relative to the frame's level."""
     band_angle: Tensor
     """[batch, pairs, frames, subframes, PAN_BANDS]"""
     angle: Tensor
@@ -37,9 +64,9 @@ class Forecast:
     ripple: Tensor
     """[batch, channels, frames, CELLS, CELL_BANDS]: each speaker's log power about its frame's mean."""
 
-    def turned(self, spectrum: Tensor) -> Tensor:
-        """The speakers' MDCT and MDST as the streams that this forecast describes."""
-        return turn(spectrum, self.angle.detach()[:, :, :, None])
+    def rotated(self, spectrum: Tensor) -> Tensor:
+        """The speakers' MDCT and MDST as the channels that this prior describes."""
+        return rotate(spectrum, self.angle.detach()[:, :, :, None])
 
 
 class GuideEncoder(nn.Module):
@@ -68,10 +95,10 @@ class GuideEncoder(nn.Module):
         )
 
     def forward(
-        self, spectrum: Tensor, speaker_power: Tensor, ripple: Tensor, level: Level, past: Past
+        self, spectrum: Tensor, speaker_power: Tensor, ripple: Tensor, level: Level, state: StreamingState
     ) -> Tensor:
-        """The spectrum and each subframe's power, both divided by the level, to streams."""
-        mid_side = turn(spectrum)
+        """The spectrum and each subframe's power, both divided by the level, to branches."""
+        mid_side = rotate(spectrum)
         power = power_of(mid_side)
         envelope = as_feature(log_power(torch.cat([power[..., :FINE_BINS], self.bands.mean(power)], -1)))
         salience = (envelope[..., :FINE_BINS] @ self.combs.T).float().relu()
@@ -80,11 +107,11 @@ class GuideEncoder(nn.Module):
             envelope.flatten(-2),
             speaker_gain,
             (salience / 2).square().flatten(-2),
-            turn(ripple).flatten(-2),
+            rotate(ripple).flatten(-2),
             self._panning(mid_side, power).flatten(-2),
             level.features.expand(-1, spectrum.shape[1], -1, -1),
         ]
-        return self.blocks(self.embed(torch.cat(features, -1)).float(), past)
+        return self.blocks(self.embed(torch.cat(features, -1)).float(), state)
 
     def _panning(self, mid_side: Tensor, power: Tensor) -> Tensor:
         if mid_side.shape[1] == 1:
@@ -108,10 +135,10 @@ class GuideDecoder(nn.Module):
         self.head = Head(config.width, SUBFRAMES * sum(self.outputs))
         self.ripple_head = Head(config.width, CELLS * CELL_BANDS)
 
-    def forward(self, streams: Tensor, level: Level, focus: Focus, past: Past) -> Forecast:
+    def forward(self, branches: Tensor, level: Level, focus: Focus, state: StreamingState) -> Prior:
         header = 0.3 * self.embed_level(level.features) + 4 * F.embedding(focus.place, self.embed_focus)
-        state = self.blocks(streams + header, past)
-        outputs = self.head(state).unflatten(-1, (SUBFRAMES, -1))
+        hidden = self.blocks(branches + header, state)
+        outputs = self.head(hidden).unflatten(-1, (SUBFRAMES, -1))
         fine, coarse, gain, pitch, depth, angle = outputs.split(self.outputs, -1)
         fine = fine + ((4 * pitch).clamp(-20, 20).softmax(-1) @ self.combs) * self.harmonic_bands.spread(
             depth / 2 + 0.3
@@ -119,5 +146,5 @@ class GuideDecoder(nn.Module):
         low, high = self.bands.spread(2 * (coarse + gain) - 4).tensor_split([FINE_BINS], -1)
         log_variance = bounded(torch.cat([low.add(fine, alpha=2), high], -1))
         band_angle = pairs_of(angle)[1] / 4
-        ripple = self.ripple_head(turn(state, back=True)).unflatten(-1, (CELLS, -1)) / 2
-        return Forecast(state, log_variance, band_angle, self.pan_bands.spread(band_angle), ripple)
+        ripple = self.ripple_head(rotate(hidden, inverse=True)).unflatten(-1, (CELLS, -1)) / 2
+        return Prior(hidden, log_variance, band_angle, self.pan_bands.spread(band_angle), ripple)

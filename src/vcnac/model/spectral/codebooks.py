@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from vcnac.model.layers import exp, linear, root
 from vcnac.model.skeleton import MAX_CHANNELS
-from vcnac.model.transforms import SUBFRAMES
+from vcnac.model.spectral.transforms import SUBFRAMES
 
 ROWS, COLUMNS = 32, 64
 CHANNEL_OFFSET = 7
@@ -120,3 +120,63 @@ class DetailCodebooks(nn.Module):
         by_channel = grid.unflatten(2, (-1, self.slots)).unflatten(1, (batch, -1))
         x = by_channel.permute(1, 3, 2, 0, 4).flatten(-2)
         return x.gather(-1, self.order.argsort().expand_as(x)).unflatten(-1, (SUBFRAMES, -1))
+
+
+class ResidualCoder:
+    """Decodes errors a few stages at a time, until its tokens run out.
+
+    This is all that differs between the two ends: the decoder has the tokens, and the encoder searches.
+    """
+
+    def __init__(self, tokens: Tensor) -> None:
+        self.tokens = tokens
+        """[batch, frames, stages]"""
+        self._next, self._end = 0, tokens.shape[-1]
+
+    @property
+    def left(self) -> int:
+        return max(self._end - self._next, 0)
+
+    @torch.no_grad()
+    def code(
+        self,
+        codebooks: DetailCodebooks,
+        error: Tensor | None,
+        log_variance: Tensor,
+        rate: Tensor,
+        stages: int,
+    ) -> Tensor:
+        """What the next `stages` tokens say of `error`, which only the encoder knows.
+
+        All are [batch, channels, frames, subframes, bins].
+        """
+        planned = range(self._next, self._next + stages)
+        self._next += stages
+        deviation = exp(log_variance, 0.5)
+        target = None if error is None else error / deviation
+        return self._exchange(codebooks, target, codebooks.steps(rate), planned) * deviation
+
+    def _exchange(
+        self, codebooks: DetailCodebooks, target: Tensor | None, steps: Steps, planned: range
+    ) -> Tensor:
+        sent = range(planned.start, min(planned.stop, self._end))
+        return codebooks.decode(self.tokens[..., sent.start : sent.stop], steps, sent)
+
+
+class SearchingCoder(ResidualCoder):
+    """The encoder's end. It finds the tokens of `stages` stages, and decodes them as the decoder will."""
+
+    def __init__(self, guide: Tensor, stages: int, beam: int, tokens_only: bool) -> None:
+        super().__init__(guide[..., :0])
+        self._end, self._beam, self._tokens_only = stages, beam, tokens_only
+
+    def _exchange(
+        self, codebooks: DetailCodebooks, target: Tensor | None, steps: Steps, planned: range
+    ) -> Tensor:
+        assert target is not None
+        # The search always covers all the planned stages, so that fewer tokens are exactly a prefix of more.
+        found = codebooks.encode(target, steps, planned, self._beam)
+        self.tokens = torch.cat([self.tokens, found[..., : self._end - planned.start]], -1)
+        if self._tokens_only and not self.left:
+            return target  # nothing will read it
+        return super()._exchange(codebooks, target, steps, planned)

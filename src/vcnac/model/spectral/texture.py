@@ -3,15 +3,24 @@
 import torch
 from torch import Tensor, nn
 
-from vcnac.model.bands import Bands, as_feature, log_power, ripple_of
 from vcnac.model.config import ModelConfig
-from vcnac.model.guide import CELL_BANDS
 from vcnac.model.layers import CausalStack, Dense, Head, normalised
-from vcnac.model.level import Level
-from vcnac.model.panning import turn
-from vcnac.model.past import Past
 from vcnac.model.skeleton import MAX_CHANNELS
-from vcnac.model.transforms import BINS, CELL_HOP, CELLS, SUBFRAMES, ShortTime
+from vcnac.model.spectral.guide import CELL_BANDS
+from vcnac.model.spectral.header import Level
+from vcnac.model.spectral.panning import rotate
+from vcnac.model.spectral.transforms import (
+    BINS,
+    CELL_HOP,
+    CELLS,
+    SUBFRAMES,
+    Bands,
+    ShortTime,
+    as_feature,
+    log_power,
+    ripple_of,
+)
+from vcnac.model.state import StreamingState
 
 SHAPER_BANDS = 28
 
@@ -29,8 +38,8 @@ class Noise(nn.Module):
     def forward(self, channels: int, first_frame: int, frames: int) -> Tensor:
         """[channels, frames, subframes, bins]"""
         frame = first_frame + torch.arange(frames, device=self.signs.device)
-        stream = frame * MAX_CHANNELS + torch.arange(channels, device=frame.device)[:, None]
-        rows = self.signs.unfold(0, SUBFRAMES * BINS, 1)[stream * self.STRIDE % self.PERIOD]
+        draw = frame * MAX_CHANNELS + torch.arange(channels, device=frame.device)[:, None]
+        rows = self.signs.unfold(0, SUBFRAMES * BINS, 1)[draw * self.STRIDE % self.PERIOD]
         return rows.float().unflatten(-1, (SUBFRAMES, BINS))
 
 
@@ -50,20 +59,20 @@ class Shaper(nn.Module):
         self.from_guide = Bands(SHAPER_BANDS, CELL_BANDS, top_hz=1)
 
     def forward(
-        self, audio: Tensor, state: Tensor, forecast: Tensor, level: Level, past: Past
+        self, audio: Tensor, hidden: Tensor, prior_ripple: Tensor, level: Level, state: StreamingState
     ) -> tuple[Tensor, Tensor]:
         """The shaped audio, and the log odds [batch, channels, frames] that a speaker is unused."""
-        spectrum = self.short_time(past.prepend(audio, CELL_HOP, -1))
+        spectrum = self.short_time(state.prepend(audio, CELL_HOP, -1))
         with torch.no_grad():
             power = self.bands.mean(spectrum.square()).unflatten(2, (-1, CELLS)) * (
                 2 / level.amplitude.square()
             )
             envelope, ripple = log_power(power), ripple_of(power)
-        state = turn(state, back=True) + self.embed(as_feature(envelope + ripple).flatten(-2))
-        out = self.head(normalised(self.blocks(state, past)))
+        hidden = rotate(hidden, inverse=True) + self.embed(as_feature(envelope + ripple).flatten(-2))
+        out = self.head(normalised(self.blocks(hidden, state)))
         offset, own, guided = out[..., 1:].unflatten(-1, (3, CELLS, -1)).unbind(-3)
         gain = (
-            (0.3 * offset + 0.1 * (own * ripple + guided * (self.from_guide.spread(forecast) - ripple)))
+            (0.3 * offset + 0.1 * (own * ripple + guided * (self.from_guide.spread(prior_ripple) - ripple)))
             .clamp(-5, 2)
             .exp()
         )
@@ -72,5 +81,5 @@ class Shaper(nn.Module):
         gain = torch.lerp(torch.ones_like(gain), gain, level.audible[..., None, None])
         if not self.training:
             gate = (2 - unused).clamp(0, 1)
-            gain = gain * torch.lerp(past.delay(gate, -1), gate, level.audible)[..., None, None]
-        return self.short_time.inverse(spectrum * self.bands.spread(gain).flatten(2, 3), past), unused
+            gain = gain * torch.lerp(state.delay(gate, -1), gate, level.audible)[..., None, None]
+        return self.short_time.inverse(spectrum * self.bands.spread(gain).flatten(2, 3), state), unused

@@ -10,15 +10,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from vcnac.model.allocation import share_out
-from vcnac.model.bands import Bands
 from vcnac.model.config import ModelConfig
-from vcnac.model.detail import DetailCodebooks
-from vcnac.model.guide import Forecast
 from vcnac.model.layers import Dense, Head, exp, normalised
-from vcnac.model.link import Link
-from vcnac.model.panning import pair_mean
-from vcnac.model.transforms import BINS, SUBFRAMES
+from vcnac.model.spectral.allocation import allocate_bits
+from vcnac.model.spectral.codebooks import DetailCodebooks, ResidualCoder
+from vcnac.model.spectral.guide import Prior
+from vcnac.model.spectral.panning import pair_mean
+from vcnac.model.spectral.transforms import BINS, SUBFRAMES, Bands
 
 BANDS = 32
 PADDED_BANDS = 192
@@ -47,27 +45,27 @@ class Envelope(nn.Module):
         self.embed = Dense(SUBFRAMES * BANDS, width, bias=False)
         self.register_buffer("basis", torch.kron(dct(SUBFRAMES), dct(BANDS)), persistent=False)
 
-    def error(self, forecast: Forecast, power: Tensor) -> Tensor:
-        expected = self.bands.mean(exp(forecast.log_variance.detach()))
-        masked = QUIET + 0.1 * pair_mean(expected)  # a weak stream hides behind its partner
+    def error(self, prior: Prior, power: Tensor) -> Tensor:
+        expected = self.bands.mean(exp(prior.log_variance.detach()))
+        masked = QUIET + 0.1 * pair_mean(expected)  # a weak channel hides behind its partner
         error = ((self.bands.mean(power) + masked) / (expected + masked)).log().clamp(max=4)
         return (error.flatten(-2) @ self.basis.T).float().view_as(error)
 
-    def log_variance(self, forecast: Forecast) -> Tensor:
+    def log_variance(self, prior: Prior) -> Tensor:
         """How large the guide expects its own error to be."""
-        return (self.doubt(normalised(forecast.state)).unflatten(-1, (SUBFRAMES, BANDS)) - 1).clamp(-10, 5)
+        return (self.doubt(normalised(prior.hidden)).unflatten(-1, (SUBFRAMES, BANDS)) - 1).clamp(-10, 5)
 
-    def forward(self, forecast: Forecast, link: Link, error: Tensor | None = None) -> Forecast:
-        """The forecast as the envelope tokens correct it. Only the encoder has the `error`."""
-        if not link.left:
-            return forecast
-        log_variance = self.log_variance(forecast).detach()
-        rate, _ = share_out(log_variance, self.stages, self.stage_nats)
+    def forward(self, prior: Prior, coder: ResidualCoder, error: Tensor | None = None) -> Prior:
+        """The prior as the envelope tokens correct it. Only the encoder has the `error`."""
+        if not coder.left:
+            return prior
+        log_variance = self.log_variance(prior).detach()
+        rate, _ = allocate_bits(log_variance, self.stages, self.stage_nats)
         error = None if error is None else _padded(error)
-        sent = link.carry(self.codebooks, error, _padded(log_variance), _padded(rate), self.stages)
+        sent = coder.code(self.codebooks, error, _padded(log_variance), _padded(rate), self.stages)
         correction = (sent[..., :BANDS].flatten(-2) @ self.basis).float()
-        log_variance = forecast.log_variance + self.bands.spread(correction.view_as(rate))
-        return replace(forecast, log_variance=log_variance, state=forecast.state + self.embed(correction))
+        log_variance = prior.log_variance + self.bands.spread(correction.view_as(rate))
+        return replace(prior, log_variance=log_variance, hidden=prior.hidden + self.embed(correction))
 
 
 def _padded(coefficients: Tensor) -> Tensor:

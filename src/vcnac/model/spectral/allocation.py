@@ -1,4 +1,4 @@
-"""Which coefficients get the detail bits. Both ends work this out, so it is never sent."""
+"""Bit allocation: which coefficients get the bits. Both ends work this out, so it is never sent."""
 
 import math
 
@@ -6,10 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vcnac.model.bands import Bands, log_power
-from vcnac.model.belief import Belief
 from vcnac.model.layers import exp
-from vcnac.model.transforms import BIN_HERTZ
+from vcnac.model.spectral.transforms import BIN_HERTZ, Bands, log_power
 
 BANDS_PER_NEPER = 7.8
 MASKING = 0.35
@@ -22,7 +20,7 @@ MAX_STAGE_NATS = 0.35
 _FRAME = (1, 3, 4)
 
 
-class Audibility(nn.Module):
+class MaskingRule(nn.Module):
     """How much an error in each coefficient matters, as a log weight.
 
     A fixed rule: weights learned from the losses crowded the bits into the bass, and scored no better.
@@ -37,13 +35,13 @@ class Audibility(nn.Module):
         density = -torch.log1p(self.bands.mean(torch.linspace(0, top_hz, bins)) / 700)
         self.register_buffer("tilt", LOW_FREQUENCY_TILT * density, persistent=False)
 
-    def forward(self, belief: Belief) -> Tensor:
-        loudness = self.bands.mean(torch.addcmul(exp(belief.log_variance), belief.mean, belief.mean))
+    def forward(self, mean: Tensor, log_variance: Tensor) -> Tensor:
+        loudness = self.bands.mean(torch.addcmul(exp(log_variance), mean, mean))
         loudness = (loudness + loudness.mean(1, keepdim=True)) / 2  # channels partly mask each other
         return self.bands.spread(self.tilt - MASKING * log_power(loudness))
 
 
-def share_out(importance: Tensor, stages: int, stage_nats: float) -> tuple[Tensor, Tensor]:
+def allocate_bits(importance: Tensor, stages: int, stage_nats: float) -> tuple[Tensor, Tensor]:
     """The nats that each of so many stages spends on each coefficient, and the water level."""
     nats, water = water_fill(importance, stages * stage_nats)
     return nats.div_(stages).clamp_(max=MAX_STAGE_NATS), water

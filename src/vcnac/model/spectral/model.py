@@ -1,0 +1,160 @@
+"""The whole path of the spectral model, from audio to tokens and back."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vcnac.dsp.rates import FIRST_TOKEN_BITS, TOKEN_BITS
+from vcnac.model.base import Model
+from vcnac.model.config import ModelConfig
+from vcnac.model.layers import CausalBlock, exp
+from vcnac.model.skeleton import ConcatenatingSkeleton, Skeleton
+from vcnac.model.spectral.codebooks import ResidualCoder, SearchingCoder
+from vcnac.model.spectral.detail import Detail, Refiner, Rounds
+from vcnac.model.spectral.envelope import Envelope
+from vcnac.model.spectral.guide import GuideDecoder, GuideEncoder, Prior
+from vcnac.model.spectral.header import (
+    CODED_BINS,
+    LEVEL_CONTEXT,
+    LEVELS,
+    PLACES,
+    Focus,
+    Level,
+    choose_focus,
+    measure_level,
+)
+from vcnac.model.spectral.panning import rotate
+from vcnac.model.spectral.texture import Noise, Shaper
+from vcnac.model.spectral.transforms import BINS, CELL_HOP, MDCT, bounded, power_of
+from vcnac.model.state import StreamingState
+
+SHAPES = 2**FIRST_TOKEN_BITS // (LEVELS * PLACES)
+"""The first codebook is every level and focus times this many entries of the first RVQ stage."""
+NOISE_FILL = 0.7
+"""Of the deviation that is left. Noise at full strength would double the error."""
+
+
+@dataclass
+class Encoding:
+    """The steps that led to a chunk's tokens, kept for the training losses."""
+
+    tokens: Tensor
+    level: Level
+    focus: Focus
+    spectrum: Tensor
+    """MDCT and MDST of the speakers, divided by the level."""
+    target: Tensor
+    """The same, rotated by the prior's angle. Detail stages code its MDCT."""
+    ripple: Tensor
+    """What the prior's `ripple` should be."""
+    latent: Tensor
+    """Quantised."""
+    vq_losses: Tensor
+    """The RVQ's commitment and codebook losses."""
+    prior: Prior
+    envelope_error: Tensor
+    corrected: Prior
+    """After the envelope tokens."""
+    detail: Detail
+
+
+class SpectralModel(Model):
+    margin = MDCT.MARGIN
+    latency = MDCT.MARGIN + CELL_HOP
+    renders_layouts = False
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        self.mdct = MDCT()
+        self.stream_encoder = GuideEncoder(config)
+        skeleton = ConcatenatingSkeleton if config.concatenate else Skeleton
+        self.skeleton = skeleton(config, [SHAPES] + [2**TOKEN_BITS] * (config.guide_tokens - 1))
+        self.stream_decoder = GuideDecoder(config)
+        self.envelope = Envelope(config)
+        self.rounds = Rounds(config)
+        self.finisher = Refiner(config)
+        self.noise = Noise()
+        self.shaper = Shaper(config)
+
+    @property
+    def context_frames(self) -> int:
+        refinements = len(self.config.rounds)
+        blocks = self.config.stream_blocks + refinements + 1
+        guide = max(LEVEL_CONTEXT, self.skeleton.context_frames)
+        return guide + blocks * CausalBlock.LAGS + refinements + 2
+
+    def encode(self, audio: Tensor, codebooks: int, state: StreamingState, beam: int = 1) -> Tensor:
+        return self.analyse(audio, codebooks, state, beam, tokens_only=True).tokens
+
+    def analyse(
+        self, audio: Tensor, codebooks: int, state: StreamingState, beam: int = 1, tokens_only: bool = False
+    ) -> Encoding:
+        """Encodes, and keeps every step on the way. With `tokens_only`, the last tokens are not decoded."""
+        spectrum = self.mdct(audio)
+        power = power_of(spectrum)
+        together = power.sum(1).mean(-2)
+        level_index, place = measure_level(together), choose_focus(together)
+        level, focus = Level.from_index(level_index, state), Focus(place[:, None])
+        spectrum = spectrum * (1 / level.amplitude[..., None])
+        speaker_power = power.mean(-1) / level.amplitude[..., 0].square()
+        ripple = self.stream_encoder.ripple(audio, level)
+
+        branches = self.stream_encoder(spectrum, speaker_power, ripple, level, state)
+        guide, latent, vq_losses = self.skeleton.quantiser(self.skeleton.fuse(branches, state), codebooks)
+        first = (level_index * PLACES + place) * SHAPES + guide[..., 0]
+
+        prior = self.prior(latent, audio.shape[1], level, focus, state)
+        target = prior.rotated(spectrum)
+        coder = SearchingCoder(guide, codebooks - guide.shape[-1], beam, tokens_only)
+        error = self.envelope.error(prior, power_of(target))
+        corrected = self.envelope(prior, coder, error)
+        detail = self.rounds(corrected, level, focus, coder, state, target[..., 0, :, :CODED_BINS])
+        tokens = torch.cat([first[..., None], guide[..., 1:], coder.tokens], -1)
+        return Encoding(
+            tokens,
+            level,
+            focus,
+            spectrum,
+            target,
+            ripple,
+            latent,
+            vq_losses,
+            prior,
+            error,
+            corrected,
+            detail,
+        )
+
+    def decode(self, tokens: Tensor, channels: int, state: StreamingState) -> Tensor:
+        guide, rest = tokens.tensor_split([self.config.guide_tokens], -1)
+        header = guide[..., 0] // SHAPES
+        level, focus = Level.from_index(header // PLACES, state), Focus(header[:, None] % PLACES)
+        latent = self.skeleton.quantiser.decode(torch.cat([guide[..., :1] % SHAPES, guide[..., 1:]], -1))
+
+        coder = ResidualCoder(rest)
+        prior = self.envelope(self.prior(latent, channels, level, focus, state), coder)
+        detail = self.rounds(prior, level, focus, coder, state)
+        return self.synthesise(detail, prior, level, focus, state)[0]
+
+    def prior(
+        self, latent: Tensor, channels: int, level: Level, focus: Focus, state: StreamingState
+    ) -> Prior:
+        return self.stream_decoder(self.skeleton.split(latent, channels, state), level, focus, state)
+
+    def synthesise(
+        self, detail: Detail, prior: Prior, level: Level, focus: Focus, state: StreamingState
+    ) -> tuple[Tensor, Tensor]:
+        """Audio, and the shaper's log odds that each speaker is unused."""
+        finished, hidden = self.finisher(detail.focused, detail.hidden, level, state)
+        uncoded = bounded(prior.log_variance[..., CODED_BINS:])
+        log_variance = torch.cat([focus.put(detail.whole.log_variance, finished.log_variance), uncoded], -1)
+        mean = F.pad(focus.put(detail.whole.mean, finished.mean), (0, BINS - CODED_BINS))
+        _, channels, frames, _ = hidden.shape
+        noise = self.noise(channels, state.first_frame, frames)
+        rotated = torch.addcmul(mean, exp(log_variance, 0.5), noise, value=NOISE_FILL)
+
+        gain = level.amplitude * level.audible[..., None, None]
+        audio = self.mdct.inverse(rotate(rotated, prior.angle, inverse=True) * gain, level.audible, state)
+        return self.shaper(audio, hidden, prior.ripple, level, state)

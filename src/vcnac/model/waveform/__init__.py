@@ -1,0 +1,5 @@
+"""The model of the `paper` presets."""
+
+from vcnac.model.waveform.model import WaveformModel
+
+__all__ = ["WaveformModel"]
