@@ -16,8 +16,8 @@ from commands import exit_status
 import vcnac
 from vcnac import container
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_audio
-from vcnac.cli import runner
-from vcnac.files import job
+from vcnac.cli import jobs
+from vcnac.files import DecodeOptions, decode_file, decoding, encode_file, job
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, mix_matrix
 from vcnac.runtime import cores
 
@@ -290,23 +290,23 @@ def test_small_files_take_a_core_each_and_a_large_one_takes_them_all(run, codec,
 
 
 def test_a_signal_stops_the_files_under_way_and_starts_no_more(monkeypatch, tmp_path):
-    jobs, begun, stopped = [(tmp_path / f"{name}.wav", tmp_path / "out") for name in range(50)], [], []
+    planned, begun, stopped = [(tmp_path / f"{name}.wav", tmp_path / "out") for name in range(50)], [], []
 
     def work(source, target, progress):
         begun.append(source)
         time.sleep(0.05)
-        if source == jobs[0][0]:
+        if source == planned[0][0]:
             _thread.interrupt_main()
             return job.Report(MONO, 1, 1, [])
-        with pytest.raises(runner.Stopped):
+        with pytest.raises(jobs.Stopped):
             for _ in range(3000):
                 progress(0, None)
                 time.sleep(0.01)
         stopped.append(source)
 
     monkeypatch.setattr(cores, "worker_count", lambda: 2)
-    with pytest.raises(runner.Stopped):
-        runner.run(jobs, work, quiet=True)
+    with pytest.raises(jobs.Stopped):
+        jobs.run(planned, work, quiet=True)
     assert 1 <= len(stopped) == len(begun) - 1 < 10
 
 
@@ -320,8 +320,8 @@ def test_a_hang_up_leaves_no_unfinished_file_and_nohup_is_respected(tmp_path, no
 
     previous = signal.signal(signal.SIGHUP, signal.SIG_IGN if nohup else lambda *_: None)
     try:
-        with suppress(runner.Stopped):
-            runner.run([(tmp_path / "in", tmp_path / "out")], work, quiet=True)
+        with suppress(jobs.Stopped):
+            jobs.run([(tmp_path / "in", tmp_path / "out")], work, quiet=True)
     finally:
         signal.signal(signal.SIGHUP, previous)
     assert [path.name for path in tmp_path.iterdir()] == ["out"] * nohup
@@ -373,6 +373,77 @@ def test_damage_is_located_and_recovery_keeps_the_timing(run, refuses, tmp_path)
     decoded = samples_of("b.wav")
     assert decoded.shape == audio.shape
     assert np.abs(decoded[:, 9000:15_000]).max() < 1e-3 < np.abs(decoded[:, 17_000:]).max()
+
+
+def test_recovery_decodes_joined_files_one_after_another(run, refuses, tmp_path):
+    for name, layout, seconds in (("a", MONO, 0.3), ("b", MONO, 0.11), ("c", STEREO, 0.1)):
+        clip(f"{name}.flac", layout, seconds)
+        run(f"encode {name}.flac")
+    run("decode .")
+    a, b, c = ((tmp_path / f"{name}.vcn").read_bytes() for name in "abc")
+    (tmp_path / "ab.vcn").write_bytes(a + b)
+    refuses("decode ab.vcn", "another .vcn file after the end")
+    assert "2 recordings were joined" in run("decode ab.vcn --recover")[1]
+    both = np.concatenate([samples_of("a.wav"), samples_of("b.wav")], 1)
+    np.testing.assert_array_equal(samples_of("ab.wav"), both)
+    for start in (0.1, 0.25, 0.32):
+        run(f"decode ab.vcn --recover --force --start {start} --duration 0.08")
+        np.testing.assert_allclose(
+            samples_of("ab.wav"), both[:, round(start * 16_000) :][:, :1280], atol=1e-4
+        )
+    (tmp_path / "ac.vcn").write_bytes(a + c)
+    refuses("decode ac.vcn --recover", "differ in layout")
+    run("decode ac.vcn --recover --layout stereo")
+    np.testing.assert_array_equal(samples_of("ac.wav")[:, 4800:], samples_of("c.wav"))
+
+
+def test_the_functions_never_write_over_their_own_input(codec, tmp_path):
+    clip("a.wav", SURROUND, 0.05)
+    encode_file(codec, "a.wav", "b.Ls.wav")
+    decode_file(codec, "b.Ls.wav", "stems/a.wav", DecodeOptions(stems=True))
+    (tmp_path / "link.vcn").symlink_to("a.wav")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    with (tmp_path / "a.wav").open("r+b") as opened:
+        for function, *arguments in [
+            (encode_file, "a.wav", "a.wav"),
+            (encode_file, "a.wav", "link.vcn"),
+            (encode_file, "a.wav", "absent/../a.wav"),
+            (encode_file, opened, tmp_path / "a.wav"),
+            (encode_file, "a.wav", opened),
+            (encode_file, "stems", "stems/a.C.wav"),
+            (decode_file, "b.Ls.wav", "b.Ls.wav"),
+            (decode_file, "b.Ls.wav", "b.wav", DecodeOptions(stems=True)),
+        ]:
+            with pytest.raises(ValueError, match="is the input"):
+                function(codec, *arguments)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+@pytest.mark.parametrize(("command", "coder"), [("encode a.wav", "encoder"), ("decode a.vcn", "decoder")])
+def test_an_output_that_appears_during_the_run_is_kept(run, codec, monkeypatch, tmp_path, command, coder):
+    clip("a.wav", seconds=0.05)
+    run("encode a.wav")
+    start = getattr(codec, coder)
+
+    def overtaken(*arguments, **options):
+        (tmp_path / "out").write_text("the other run's")
+        return start(*arguments, **options)
+
+    monkeypatch.setattr(codec, coder, overtaken)
+    assert "out: File exists" in run(f"{command} -o out", status=1)[1]
+    assert (tmp_path / "out").read_text() == "the other run's"
+
+
+def test_of_a_flood_of_tags_the_usual_ones_are_written(run, codec, tmp_path):
+    tags = {f"{number:x}": "x" for number in range(70_000)} | {"title": "Étude"}
+    with (tmp_path / "a.vcn").open("wb") as file:
+        writer = container.Writer(file, container.Header(codec.model_id, MONO, 8000, 1, tags))
+        writer.write(np.ones((1, 1), int))
+        writer.finish(320)
+    assert "2000 of its 70001 tags" in run("decode a.vcn -o a.flac")[1]
+    with AudioReader(tmp_path / "a.flac") as reader:
+        assert (len(reader.tags), reader.tags["title"]) == (decoding.MAX_TAGS_WRITTEN, "Étude")
+    assert json.loads(run("info a.vcn --json")[0])["tags"] == tags
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

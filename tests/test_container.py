@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vcnac.container import DamagedFileError, Header, Reader, Writer, describe, recover
+from vcnac.container import DamagedFileError, Header, Reader, Writer, describe, recover, split_joined
 from vcnac.container.records import HEADER_BYTES, MAX_CODEBOOKS, pack, unpack
 from vcnac.dsp.rates import FRAME_RATE, bitrate_of, frame_count, token_bits
 from vcnac.layouts import LAYOUTS, STEREO
@@ -150,9 +150,9 @@ def test_a_flipped_bit_or_a_cut_anywhere_is_located():
         (DATA.replace(block(2), block(2)[:500]), r"damaged.*2\.00 s", [2]),
         (DATA.replace(block(2), b"stray" + block(2)), r"damaged.*2\.00 s", []),
         (DATA[: START + 4 * BLOCK] + DATA[-14:], r"do not add up.*4\.00 s", [4]),
-        (DATA + DATA, "after the end", []),
+        (DATA + b"stray", "data after the end", []),
     ],
-    ids=["lost", "doubled", "moved", "shortened", "inserted", "last lost", "joined"],
+    ids=["lost", "doubled", "moved", "shortened", "inserted", "last lost", "padded"],
 )
 def test_rearranged_blocks_are_located_and_recovered_in_time(data, message, lost, file_type):
     with pytest.raises(DamagedFileError, match=message):
@@ -162,6 +162,38 @@ def test_rearranged_blocks_are_located_and_recovered_in_time(data, message, lost
     np.testing.assert_array_equal(tokens, TOKENS * ~np.isin(np.arange(TOKENS.shape[1]) // 25, lost))
     assert reader.samples == SAMPLES
     assert len(problems) == 1
+
+
+@pytest.mark.parametrize(
+    "header", [HEADER, Header(MODEL, LAYOUTS["mono"], 44_100, 3)], ids=["like", "unlike"]
+)
+@pytest.mark.parametrize("bad_byte", [None, 0, 30])
+def test_joined_files_are_all_recovered(header, bad_byte):
+    file = io.BytesIO()
+    writer = Writer(file, header)
+    writer.write(np.ones((header.codebooks, 150), int))
+    writer.finish(6 * header.sample_rate)
+    second = file.getvalue()
+    with pytest.raises(DamagedFileError, match=r"another \.vcn file after the end"):
+        load(DATA + second)
+    joined = bytearray(DATA + second + DATA)
+    if bad_byte is not None:
+        joined[len(DATA) + bad_byte] ^= 1
+    rebuilt, problems = recover(bytes(joined))
+    first, middle, last = split_joined(rebuilt)
+    assert first == last == DATA and load(middle)[0].tolist() == load(second)[0].tolist()
+    assert problems[0].startswith("3 recordings") and len(problems) == 1 + (bad_byte is not None)
+
+
+def test_what_cannot_be_recovered_of_joined_files_is_named():
+    other = make(Header(MODEL, STEREO, 8000, 2), 800)[0]
+    assert recover(DATA + other[20:]) == (
+        DATA,
+        [f"the {len(other) - 20} bytes after its end cannot be read, and are left out"],
+    )
+    assert recover(other[:50] + DATA) == (DATA, ["bytes 0 to 49 are left out: no block of audio is intact"])
+    rebuilt, problems = recover(DATA[: START + BLOCK + 9] + other)
+    assert split_joined(rebuilt)[1] == other and "recording 1: the end is lost" in problems[1]
 
 
 @quick

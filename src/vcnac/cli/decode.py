@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vcnac.cli.options import Device, Force, Model, Output, Quiet
+from vcnac.cli.options import PIPE, Device, Force, Model, Output, Quiet
 
 
 def decode(
@@ -45,8 +45,7 @@ def decode(
     """
     from vcnac.audio import FileFormat
     from vcnac.audio.stems import stem_paths
-    from vcnac.cli import runner
-    from vcnac.cli.jobs import PIPE, plan
+    from vcnac.cli.jobs import plan, run
     from vcnac.cli.startup import load_codec
     from vcnac.files import DecodeOptions, decode_file
     from vcnac.layouts import layout_named
@@ -71,6 +70,8 @@ def decode(
         [(coded, stem) for coded, mix in files for stem in stem_paths(mix)] if stems else files, force
     )
     codec = load_codec(model, device)
-    runner.run(
-        jobs, lambda source, target, progress: decode_file(codec, source, target, options, progress), quiet
+    run(
+        jobs,
+        lambda source, target, progress: decode_file(codec, source, target, options, progress, force),
+        quiet,
     )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vcnac.cli.options import Bitrate, Codebooks, Device, Effort, Force, Model, Output, Quiet
+from vcnac.cli.options import PIPE, Bitrate, Codebooks, Device, Effort, Force, Model, Output, Quiet
 from vcnac.dsp.rates import DEFAULT_EFFORT, check_codebooks, check_effort, chosen_codebooks
 
 
@@ -41,8 +41,7 @@ def encode(
     vcnac encode recordings/ -o coded/
     """
     from vcnac.audio.reader import AUDIO_SUFFIXES, ReadOptions
-    from vcnac.cli import runner
-    from vcnac.cli.jobs import PIPE, output_for, plan
+    from vcnac.cli.jobs import output_for, plan, run
     from vcnac.cli.startup import load_codec
     from vcnac.files import encode_file
     from vcnac.layouts import layout_named
@@ -67,10 +66,10 @@ def encode(
     check_outputs([job for job in jobs if job[1] != PIPE], force)
     codec = load_codec(model, device)
     check_codebooks(codebooks, codec.model.max_codebooks)
-    runner.run(
+    run(
         jobs,
         lambda source, target, progress: encode_file(
-            codec, source, target, codebooks, options, not no_tags, progress, effort
+            codec, source, target, codebooks, options, not no_tags, progress, effort, force
         ),
         quiet,
     )

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vcnac.cli.jobs import PIPE
+from vcnac.cli.options import PIPE
 from vcnac.errors import naming
 
 _TEXT = """\

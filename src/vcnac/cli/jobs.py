@@ -1,15 +1,32 @@
-"""Names the output of each input: a file, a folder or a pipe."""
+"""The files that `encode` and `decode` work on: names each output, runs on every core, and reports."""
 
+import signal
 import sys
-from collections.abc import Collection
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
+from typing import BinaryIO, cast
 
+import typer
+from tqdm import tqdm
+
+from vcnac.cli.messages import print_error, say
+from vcnac.cli.options import PIPE
+from vcnac.container import DamagedFileError
+from vcnac.files import Progress, Report
 from vcnac.storage.folders import mirror
-
-PIPE = Path("-")
 
 Job = tuple[Path, Path]
 """An input and its output."""
+
+Work = Callable[[Path | BufferedReader, Path | BinaryIO, Progress], Report]
+
+
+class Stopped(KeyboardInterrupt, Exception):
+    """Ctrl-C or a request to terminate. PyAV passes only an Exception up from its calls to Python files."""
 
 
 def plan(source: Path, output: str | None, inputs: Collection[str], suffix: str) -> list[Job]:
@@ -38,3 +55,134 @@ def output_for(source: Path, output: str | None, suffix: str) -> Path:
     if source != PIPE and (output.endswith(("/", "\\")) or Path(output).is_dir()):
         return Path(output, usual.name)
     return Path(output)
+
+
+def run(jobs: list[Job], work: Work, quiet: bool) -> None:
+    """Do every job, even if some fail; any failure sets the exit status."""
+    from vcnac.runtime.cores import (
+        worker_count,  # Not at the top, where a bad command would wait for PyTorch.
+    )
+
+    started, runner = time.perf_counter(), _Runner(work, quiet)
+    small, large = _by_size(jobs, worker_count())
+    with _stopping_cleanly():
+        if small:
+            runner.side_by_side(small)
+        for job in large:
+            runner.alone(job)
+    if len(jobs) > 1 and not quiet:
+        done, speed = len(jobs) - runner.failures, runner.seconds / (time.perf_counter() - started)
+        say(f"{done} of {len(jobs)} files done: {runner.seconds:.1f} s, {speed:.1f}x real time")
+    if runner.failures:
+        raise typer.Exit(1)
+
+
+def _by_size(jobs: list[Job], workers: int) -> tuple[list[Job], list[Job]]:
+    """The jobs that take a core each, and those so large that the other cores would be left waiting."""
+    if min(workers, len(jobs)) == 1:
+        return [], jobs
+    sizes = dict.fromkeys(jobs, 0)
+    for job in jobs:
+        with suppress(OSError):  # The job itself will report it.
+            sizes[job] = job[0].stat().st_size
+    most = sum(sizes.values()) / workers / 2
+    return [job for job in jobs if sizes[job] <= most], [job for job in jobs if sizes[job] > most]
+
+
+class _Runner:
+    def __init__(self, work: Work, quiet: bool) -> None:
+        self.seconds, self.failures = 0.0, 0
+        self._work, self._quiet = work, quiet
+
+    def alone(self, job: Job) -> None:
+        with self._bar(Path(_name(job[0], "stdin")).name, "s") as bar:
+
+            def progress(done: float, total: float | None) -> None:
+                bar.total = total and max(total, done)
+                bar.update(done - bar.n)
+
+            outcome = self._attempt(job, progress)
+        self._tell(job, *outcome)
+
+    def side_by_side(self, jobs: list[Job]) -> None:
+        from vcnac.runtime.cores import model_workers, worker_count
+
+        stopping = threading.Event()
+
+        def progress(done: float, total: float | None) -> None:
+            if stopping.is_set():  # Signals reach only the main thread.
+                raise Stopped
+
+        with self._bar("files", "file", len(jobs)) as bar, model_workers(worker_count()) as pool:
+            try:
+                outcomes = pool.map(lambda job: self._attempt(job, progress), jobs)
+                for job, outcome in zip(jobs, outcomes, strict=True):
+                    bar.clear()
+                    self._tell(job, *outcome)
+                    bar.update()
+            finally:
+                stopping.set()
+                pool.shutdown(cancel_futures=True)
+
+    def _bar(self, name: str, unit: str, total: int | None = None) -> tqdm:
+        hidden = self._quiet or not sys.stderr.isatty()
+        return tqdm(
+            desc=name, total=total, unit=unit, unit_scale=not total, delay=1, leave=False, disable=hidden
+        )
+
+    def _attempt(self, job: Job, progress: Progress) -> tuple[Report | ValueError | OSError, float]:
+        """What came of it, and the seconds that it took."""
+        (source, target), started = job, time.perf_counter()
+        try:
+            report = self._work(
+                cast(BufferedReader, sys.stdin.buffer) if source == PIPE else source,
+                sys.stdout.buffer if target == PIPE else target,
+                progress,
+            )
+        except BrokenPipeError:
+            raise  # The next program has had enough, and typer ends quietly.
+        except (ValueError, OSError) as error:
+            return error, 0
+        return report, time.perf_counter() - started
+
+    def _tell(self, job: Job, outcome: Report | ValueError | OSError, elapsed: float) -> None:
+        name = _name(job[0], "stdin")
+        both_ends = f"{name} -> {_name(job[1], 'stdout')}"
+        if not isinstance(outcome, Report):
+            hint = "; --recover decodes what is intact" if isinstance(outcome, DamagedFileError) else ""
+            print_error(outcome, both_ends if isinstance(outcome, OSError) else name, hint)
+            self.failures += 1
+            return
+        self.seconds += outcome.seconds
+        for warning in outcome.warnings:
+            say(f"vcnac: warning: {name}: {warning}")
+        if not self._quiet:
+            say(
+                f"{both_ends}: {outcome.seconds:.2f} s of {outcome.layout.name},"
+                f" {outcome.bitrate:.2f} kbit/s, {outcome.seconds / elapsed:.1f}x real time"
+            )
+
+
+def _name(path: Path, pipe_name: str) -> str:
+    return pipe_name if path == PIPE else str(path)
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """Turn signals into an exception, so that unfinished outputs are removed on the way out."""
+
+    # Windows has no SIGHUP, and `nohup` has chosen to ignore it.
+    hang_up = getattr(signal, "SIGHUP", None)
+    hang_ups = [hang_up] if hang_up and signal.getsignal(hang_up) != signal.SIG_IGN else []
+
+    def stop(*_: object) -> None:
+        for number in hang_ups:  # A closing terminal sends two, and the second would cut the tidying short.
+            signal.signal(number, signal.SIG_IGN)
+        raise Stopped
+
+    previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM, *hang_ups)}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,8 +1,11 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+PIPE = Path("-")
 
 Output = Annotated[
     str | None, Option("--output", "-o", metavar="OUT", help="A file, a folder, or -.  [default: beside IN]")

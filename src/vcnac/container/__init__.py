@@ -2,7 +2,7 @@
 
 from vcnac.container.reader import Reader, describe
 from vcnac.container.records import DamagedFileError, Header
-from vcnac.container.recovery import recover
+from vcnac.container.recovery import recover, split_joined
 from vcnac.container.writer import Writer
 
-__all__ = ["DamagedFileError", "Header", "Reader", "Writer", "describe", "recover"]
+__all__ = ["DamagedFileError", "Header", "Reader", "Writer", "describe", "recover", "split_joined"]

@@ -52,8 +52,9 @@ class Reader:
             raise self._damage("the blocks do not add up to the stated length", frame)
         self.samples = record.samples
         self.position += END_BYTES
-        if self._file.read(1):
-            raise self._damage("there is data after the end", frame)
+        if more := records.read_up_to(self._file, len(records.MAGIC)):
+            what = "another .vcn file" if more == records.MAGIC else "data"
+            raise self._damage(f"there is {what} after the end", frame)
 
     def _next_record(self, frame: int) -> Block | End:
         try:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from vcnac import container
 from vcnac.audio import AudioWriter, FileFormat
 from vcnac.audio.headroom import fit_full_scale
 from vcnac.audio.stems import stem_paths
-from vcnac.dsp.rates import bitrate_of, check_sample_rate
-from vcnac.files.excerpts import decoded_blocks
-from vcnac.files.job import Progress, Report, as_path, is_stored, open_output
+from vcnac.dsp.blocks import excerpt, regroup
+from vcnac.dsp.rates import FRAME_RATE, bitrate_of, check_sample_rate
+from vcnac.files.job import Progress, Report, as_path, check_not_input, file_steps, is_stored, open_output
 from vcnac.layouts import MONO, SURROUND, Layout, mix_matrix
 from vcnac.runtime.prefetch import one_behind
 
@@ -26,6 +26,12 @@ if TYPE_CHECKING:
 
 _MAX_SECONDS = 1e9
 """Longer than any recording, and short enough to count in samples."""
+
+MAX_TAGS_WRITTEN = 2000
+"""FFmpeg's time grows with the square of their number."""
+_USUAL_TAGS = {"album", "artist", "comment", "copyright", "date", "genre", "language", "title", "track"}
+
+Setting = TypeVar("Setting")
 
 
 @dataclass(frozen=True)
@@ -57,24 +63,28 @@ def decode_file(
     target: str | Path | BinaryIO,
     options: DecodeOptions | None = None,
     progress: Progress = lambda done, total: None,
+    replace: bool = True,
 ) -> Report:
     """Decode a .vcn file or pipe."""
     source, target, options = as_path(source), as_path(target), options or DecodeOptions()
     file_format = options.file_format or FileFormat.named(getattr(target, "suffix", "") or "wav")
-    warnings: list[str] = []
+    targets = _targets(target, options.stems)
+    check_not_input(targets, [source])
     with ExitStack() as resources:
         file = resources.enter_context(source.open("rb")) if isinstance(source, Path) else source
-        if options.recover:
-            data, warnings = container.recover(file.read())
-            file = io.BytesIO(data)
-        reader = container.Reader(file)
-        header = reader.header
-        layout, rate = options.layout or header.layout, options.sample_rate or header.sample_rate
-        _check_model(codec, header)
+        readers, warnings = _open_recordings(file, options.recover)
+        headers = [reader.header for reader in readers]
+        layout = options.layout or _common("layout", [header.layout for header in headers])
+        rate = options.sample_rate or _common("sample rate", [header.sample_rate for header in headers])
+        tags = _tags_to_write(headers[0].tags, warnings)
+        for header in headers:
+            _check_model(codec, header)
 
-        outputs = _open_outputs(target, rate, layout, header.tags, file_format, options, resources)
-        blocks = decoded_blocks(codec, reader, layout, rate, options.start, options.duration, progress)
-        worst_gain = float(mix_matrix(header.layout, layout).sum(axis=1).max())
+        # All files are opened first, so that none takes its name until every writer has finished.
+        files = [resources.enter_context(open_output(place, replace)) for place in targets]
+        outputs = _open_writers(files, rate, layout, tags, file_format, options, resources)
+        blocks = _decoded_blocks(codec, readers, layout, rate, options, progress)
+        worst_gain = max(float(mix_matrix(header.layout, layout).sum(axis=1).max()) for header in headers)
         gain, blocks = _with_headroom(blocks, worst_gain, file_format.clips, target, options, resources)
         samples = 0
 
@@ -95,7 +105,8 @@ def decode_file(
     if clipped := sum(writer.clipped_samples for writer, _ in outputs):
         warnings.append(f"{clipped} samples were clipped; float WAV would keep them")
     is_whole = not options.start and options.duration is None
-    bitrate = 8 * reader.position * rate / samples / 1000 if is_whole else bitrate_of(header.codebooks)
+    size = sum(reader.position for reader in readers)
+    bitrate = 8 * size * rate / samples / 1000 if is_whole else bitrate_of(headers[0].codebooks)
     return Report(layout, samples / rate, bitrate, warnings)
 
 
@@ -107,8 +118,37 @@ def _check_model(codec: "Codec", header: container.Header) -> None:
         )
 
 
-def _open_outputs(
-    target: Path | BinaryIO,
+def _targets(target: Path | BinaryIO, stems: bool) -> list[Path | BinaryIO]:
+    if not stems:
+        return [target]
+    if not isinstance(target, Path):
+        raise ValueError("six stems cannot go to one pipe")
+    return [*stem_paths(target)]
+
+
+def _open_recordings(file: BinaryIO, recover: bool) -> tuple[list[container.Reader], list[str]]:
+    """A reader for each recording, and what was wrong. Only files that were joined hold several."""
+    if not recover:
+        return [container.Reader(file)], []
+    data, problems = container.recover(file.read())
+    return [container.Reader(io.BytesIO(part)) for part in container.split_joined(data)], problems
+
+
+def _common(name: str, values: list[Setting]) -> Setting:
+    if len(set(values)) > 1:
+        raise ValueError(f"the joined recordings differ in {name}; choose one for the output")
+    return values[0]
+
+
+def _tags_to_write(tags: dict[str, str], warnings: list[str]) -> dict[str, str]:
+    if len(tags) <= MAX_TAGS_WRITTEN:
+        return tags
+    warnings.append(f"only {MAX_TAGS_WRITTEN} of its {len(tags)} tags were written")
+    return dict(sorted(tags.items(), key=lambda tag: tag[0] not in _USUAL_TAGS)[:MAX_TAGS_WRITTEN])
+
+
+def _open_writers(
+    files: list[BinaryIO],
     rate: int,
     layout: Layout,
     tags: dict[str, str],
@@ -116,23 +156,91 @@ def _open_outputs(
     options: DecodeOptions,
     resources: ExitStack,
 ) -> list[tuple[AudioWriter, list[int]]]:
-    """Each output's writer, with the channels that it takes."""
+    """Each file's writer, with the channels that it takes."""
     in_order = list(range(layout.channels))
-    targets, channels = [target], [layout.film_order if options.film_order else in_order]
+    channels = [layout.film_order if options.film_order else in_order]
     if options.stems:
-        if not isinstance(target, Path):
-            raise ValueError("six stems cannot go to one pipe")
         if layout.channels != SURROUND.channels:
             raise ValueError(f"stems are for 5.1 and this is {layout.name}; add --layout 5.1")
-        targets, channels, layout = [*stem_paths(target)], [[channel] for channel in in_order], MONO
-    # All files are opened first, so that none takes its name until every writer has finished.
-    files = [resources.enter_context(open_output(path)) for path in targets]
+        channels, layout = [[channel] for channel in in_order], MONO
     labelled = options.stems or channels == [in_order]
     writers = [
         resources.enter_context(AudioWriter(file, rate, layout, file_format, tags, labelled))
         for file in files
     ]
     return list(zip(writers, channels, strict=True))
+
+
+def _decoded_blocks(
+    codec: "Codec",
+    readers: list[container.Reader],
+    layout: Layout,
+    rate: int,
+    options: DecodeOptions,
+    progress: Progress,
+) -> Iterator[np.ndarray]:
+    """The recordings in turn, from `options.start` on, for `options.duration` or to the exact end."""
+    start, done, total = round(options.start * rate), 0, options.duration
+    wanted = max(1, round(options.duration * rate)) if options.duration else None
+    if readers[0].samples is not None:
+        total = min(total or math.inf, _seconds(readers) - options.start)
+    for reader in readers:
+        if reader.samples is None or start < _length(reader, rate):
+            for block in _excerpt(codec, reader, layout, rate, start, wanted and wanted - done):
+                yield block
+                done += block.shape[1]
+                progress(done / rate, total)
+        if done == wanted:
+            return
+        start = max(0, start - _length(reader, rate))
+    if not done:
+        raise ValueError(f"there is no audio from {options.start:g} s on: it lasts {_seconds(readers):.2f} s")
+
+
+def _seconds(readers: list[container.Reader]) -> float:
+    return sum((reader.samples or 0) / reader.header.sample_rate for reader in readers)
+
+
+def _length(reader: container.Reader, rate: int) -> int:
+    """The recording's samples at the output's `rate`."""
+    assert reader.samples is not None
+    return reader.samples and max(1, reader.samples * rate // reader.header.sample_rate)
+
+
+def _excerpt(
+    codec: "Codec", reader: container.Reader, layout: Layout, rate: int, start: int, count: int | None
+) -> Iterator[np.ndarray]:
+    """`count` samples from sample `start`, or all that are left."""
+    # The decoder needs a run-up, and a whole second is where the grids of all sample rates meet.
+    first_second = max(0, math.floor(start / rate - codec.context_frames / FRAME_RATE))
+    skip = start - first_second * rate
+    stop = count and skip + count
+    return excerpt(_audio_from(first_second, stop, codec, reader, layout, rate), skip, stop)
+
+
+def _audio_from(
+    second: int, wanted: int | None, codec: "Codec", reader: container.Reader, layout: Layout, rate: int
+) -> Iterator[np.ndarray]:
+    """The audio from `second` to the end. The caller will read only `wanted` samples, if that is given."""
+    header, first_frame = reader.header, second * FRAME_RATE
+    blocks, gather = reader.tokens(first_frame), 1
+    if reader.samples is not None:  # A whole file, so waiting for more blocks costs nothing.
+        step, gather = file_steps(codec)
+        if wanted is not None:  # A short excerpt need not pay for a whole step.
+            step, gather = min(step, wanted // rate + 2), 1
+        blocks = regroup(blocks, step * FRAME_RATE)
+    decoder = codec.decoder(rate, header.layout, layout, first_frame, gather=gather)
+    # Any frame may prove to be the last, and partly empty, so a frame's worth is always held back.
+    frame_samples = rate // FRAME_RATE + 1
+    held = np.zeros((layout.channels, 0), np.float32)
+    position = second * rate
+    for tokens in blocks:
+        audio = np.concatenate([held, decoder.push(tokens).numpy()], axis=1)
+        ready, held = audio[:, :-frame_samples], audio[:, -frame_samples:]
+        position += ready.shape[1]
+        yield ready
+    if (length := _length(reader, rate)) > position:
+        yield np.concatenate([held, decoder.flush().numpy()], axis=1)[:, : length - position]
 
 
 def _with_headroom(

@@ -1,6 +1,8 @@
 """What encoding and decoding a file have in common."""
 
-from collections.abc import Callable
+import os
+import stat
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,8 +52,26 @@ def file_steps(codec: "Codec") -> tuple[int, int]:
     return seconds, (seconds - 1) * FRAME_RATE
 
 
-def open_output(target: Path | BinaryIO) -> AbstractContextManager[BinaryIO]:
+def check_not_input(targets: Iterable[Path | BinaryIO], sources: Iterable[Path | BinaryIO]) -> None:
+    """An output must not be an input under any name, or as an open file."""
+    inputs = set(map(_identity, sources)) - {None}
+    for target in targets:
+        if _identity(target) in inputs:
+            name = f" {target}" if isinstance(target, Path) else ""
+            raise ValueError(f"the output{name} is the input")
+
+
+def _identity(place: Path | BinaryIO) -> tuple[int, int] | None:
+    """None for anything but a file on disk. One socket or terminal may well serve both ways."""
+    try:
+        status = place.resolve().stat() if isinstance(place, Path) else os.fstat(place.fileno())
+    except (OSError, AttributeError):
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) and status.st_ino else None
+
+
+def open_output(target: Path | BinaryIO, replace: bool = True) -> AbstractContextManager[BinaryIO]:
     if not isinstance(target, Path):
         return nullcontext(target)
     target.parent.mkdir(parents=True, exist_ok=True)
-    return atomic_write(target)
+    return atomic_write(target, replace)

@@ -18,9 +18,8 @@ from vcnac.audio import AudioReader
 from vcnac.codec import Codec
 from vcnac.codes import Codes
 from vcnac.dsp import rates
-from vcnac.files.job import file_steps
+from vcnac.files.encoding import encode_in_steps
 from vcnac.layouts import Layout
-from vcnac.runtime.prefetch import one_ahead
 from vcnac.runtime.processes import ProcessGroup
 from vcnac.storage.atomic import atomic_write
 from vcnac.tokens.planning import Plan, list_corpus, prepare_store
@@ -137,16 +136,14 @@ def _encode_clips(codec: Codec, clips: list[Clip], codebooks: int, effort: int) 
 
 
 def _encode_long(codec: Codec, path: Path, codebooks: int, effort: int) -> Codes:
-    step, gather = file_steps(codec)
-    # The reading thread must have stopped before the file closes.
-    with AudioReader(path) as reader, closing(one_ahead(reader.blocks(step))) as blocks:
-        encoder = codec.encoder(reader.sample_rate, reader.layout, codebooks, effort, gather=gather)
-        # One buffer: many small arrays would pin the freed memory around them, over 100 MB an hour.
-        frames, samples = bytearray(), 0
-        for block in blocks:
-            frames += encoder.push(block).short().T.numpy().tobytes()
-            samples += block.shape[1]
-    frames += encoder.flush().short().T.numpy().tobytes()
+    # One buffer: many small arrays would pin the freed memory around them, over 100 MB an hour.
+    frames = bytearray()
+    with (
+        AudioReader(path) as reader,
+        closing(encode_in_steps(codec, reader, codebooks, effort, clip=False)) as steps,
+    ):
+        for tokens, samples in steps:  # noqa: B007
+            frames += tokens.T.astype(np.int16).tobytes()
     tokens = np.frombuffer(frames, np.int16).reshape(-1, codebooks).T
     return Codes(tokens, reader.layout, reader.sample_rate, samples)
 
