@@ -17,8 +17,9 @@ import vcnac
 from vcnac import container
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_audio
 from vcnac.cli import jobs
-from vcnac.files import DecodeOptions, decode_file, decoding, encode_file, job
+from vcnac.files import DecodeOptions, decode_file, decoding, encode_file, job, read_codes
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, mix_matrix
+from vcnac.model.shipped import SHIPPED
 from vcnac.runtime import cores
 
 VCNAC = [sys.executable, "-c", "from vcnac.cli import main; main()"]
@@ -306,7 +307,7 @@ def test_a_signal_stops_the_files_under_way_and_starts_no_more(monkeypatch, tmp_
 
     monkeypatch.setattr(cores, "worker_count", lambda: 2)
     with pytest.raises(jobs.Stopped):
-        jobs.run(planned, work, quiet=True)
+        jobs.run(planned, work, quiet=True, advice={})
     assert 1 <= len(stopped) == len(begun) - 1 < 10
 
 
@@ -321,7 +322,7 @@ def test_a_hang_up_leaves_no_unfinished_file_and_nohup_is_respected(tmp_path, no
     previous = signal.signal(signal.SIGHUP, signal.SIG_IGN if nohup else lambda *_: None)
     try:
         with suppress(jobs.Stopped):
-            jobs.run([(tmp_path / "in", tmp_path / "out")], work, quiet=True)
+            jobs.run([(tmp_path / "in", tmp_path / "out")], work, quiet=True, advice={})
     finally:
         signal.signal(signal.SIGHUP, previous)
     assert [path.name for path in tmp_path.iterdir()] == ["out"] * nohup
@@ -348,17 +349,32 @@ def test_clashes_are_caught_before_any_work(refuses, loads, tmp_path):
     assert not loads
 
 
-def test_a_failure_leaves_the_old_output_even_with_force(run, refuses, tiny_model, tmp_path):
+def test_a_failure_leaves_the_old_output_even_with_force(run, refuses, tmp_path):
     clip("a.wav")
     run("encode a.wav")
     soundfile.write("nan.wav", [0, np.nan], 8000, "FLOAT")
     refuses("encode nan.wav -o a.vcn --force", "NaN")
-    refuses(f"decode a.vcn --force --model {tiny_model}", json.loads(run("info a.vcn --json")[0])["model"])
     refuses("decode nan.wav -o a.wav --force", "not a .vcn file")
     refuses("decode a.vcn --force --layout quad", "mono, stereo, 5.1")
     refuses("decode a.vcn --force --stems", "--layout 5.1")
     refuses("decode a.vcn -o a.flac --layout 5.1 --film-order", "fixed channel order")
     refuses("info a.wav", "not a .vcn file")
+
+
+def test_each_file_of_a_folder_is_decoded_by_its_own_model(run, refuses, tiny_model, tmp_path):
+    clip("a.wav", seconds=0.1)
+    codecs = {"first": vcnac.load("v1"), "own": vcnac.load(tiny_model)}
+    run("encode a.wav -o coded/first.vcn --model v1")
+    run(f"encode a.wav -o coded/own.vcn --model {tiny_model}")
+    run(f"decode coded -o out --model {tiny_model}")
+    for name, codec in codecs.items():
+        codes = read_codes(f"coded/{name}.vcn")
+        assert (codes.model, codes.sample_rate, codes.samples) == (codec.model_id, 16_000, 1600)
+        np.testing.assert_allclose(samples_of(f"out/{name}.wav"), codec.decode(codes), atol=1e-4)
+    refuses("decode coded/own.vcn --model v1", f"{codecs['own'].model_id}, but this is model {SHIPPED['v1']}")
+    assert f"{SHIPPED['v1']} (v1)" in run("info coded/first.vcn")[0].decode()
+    names = [json.loads(run(f"info coded/{name}.vcn --json")[0])["model_name"] for name in codecs]
+    assert names == ["v1", None]
 
 
 def test_damage_is_located_and_recovery_keeps_the_timing(run, refuses, tmp_path):
@@ -430,7 +446,7 @@ def test_an_output_that_appears_during_the_run_is_kept(run, codec, monkeypatch, 
         return start(*arguments, **options)
 
     monkeypatch.setattr(codec, coder, overtaken)
-    assert "out: File exists" in run(f"{command} -o out", status=1)[1]
+    assert "out: File exists; --force" in run(f"{command} -o out", status=1)[1]
     assert (tmp_path / "out").read_text() == "the other run's"
 
 

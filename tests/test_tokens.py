@@ -2,8 +2,12 @@
 
 import json
 import pickle
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +19,7 @@ from torch.utils.data import DataLoader
 import vcnac
 from vcnac import Codes, tokens
 from vcnac.model.config import ModelConfig
+from vcnac.model.shipped import SHIPPED
 from vcnac.model.spectral.model import SHAPES
 from vcnac.model.waveform import WaveformModel
 from vcnac.tokens import shards, writer
@@ -89,12 +94,18 @@ def test_a_loader_with_workers_makes_padded_batches(folder):
     [
         ({}, "not part of"),
         ({"vcnac-tokens": '{"version": 2}'}, "upgrade vcnac"),
-        ({"vcnac-tokens": '{"version": 1, "model": "xyz", "codebooks": 4}'}, "cannot hold both"),
     ],
 )
 def test_a_foreign_shard_is_refused(folder, metadata, message):
     pq.write_table(pa.table({"a": [1]}, metadata=metadata), folder / "z.parquet")
     with pytest.raises(ValueError, match=message):
+        vcnac.TokenStore(folder)
+
+
+def test_a_shard_of_another_model_is_refused(folder):
+    tokens.write_store(folder / "other", [("a", made_up(1))], "xyz")
+    shards.find_shards(folder / "other")[0].rename(folder / "z.parquet")
+    with pytest.raises(ValueError, match="cannot hold both"):
         vcnac.TokenStore(folder)
 
 
@@ -112,9 +123,64 @@ def test_damage_is_named(folder):
         vcnac.TokenStore(folder)
 
 
-def test_a_store_that_lost_rows_never_gives_the_wrong_clip(folder):
+@pytest.mark.parametrize("is_of_first_release", [False, True])
+def test_no_flipped_bit_in_a_page_header_or_the_description_goes_unseen(tmp_path, is_of_first_release):
+    if is_of_first_release:
+        shutil.copytree(Path(__file__).parent / "frozen/store", tmp_path, dirs_exist_ok=True)
+    else:
+        tokens.write_store(tmp_path, [(f"clip{n}", made_up(n)) for n in (1, 2, 3)], "0123abcd")
+
+    def contents():
+        store = vcnac.TokenStore(tmp_path)
+        return store.paths, store.model_id, store.codebooks, [described(codes) for codes in store]
+
+    (shard,) = shards.find_shards(tmp_path)
+    intact, expected = shard.read_bytes(), contents()
+    paths = pq.read_metadata(shard).row_group(0).column(0)
+    starts = (paths.dictionary_page_offset, paths.data_page_offset, intact.index(b'"model": "') + 4)
+    for position, bit in product((start + step for start in starts for step in range(22)), range(4)):
+        shard.write_bytes(intact[:position] + bytes([intact[position] ^ 1 << bit]) + intact[position + 1 :])
+        try:
+            assert contents() == expected
+        except ValueError as error:
+            assert f"{shard.name} is damaged" in str(error)
+
+
+def test_a_shard_that_another_program_rewrote_still_opens(folder, clips):
+    shard = shards.find_shards(folder)[0]
+    pq.write_table(pq.read_table(shard)[1:], shard)
+    assert len(list(vcnac.TokenStore(folder))) == len(clips) - 1
+
+
+def test_a_copied_shard_doubles_nothing_but_two_clips_of_one_path_are_refused(folder, clips):
+    shutil.copy(shards.find_shards(folder)[0], folder / "copy.parquet")
+    store = vcnac.TokenStore(folder)
+    assert store.paths == sorted(clips)
+    assert [described(codes) for codes in store] == [described(clips[path]) for path in store.paths]
+    tokens.write_store(folder / "other", [("clip/07", made_up(99))], "abc")
+    shards.find_shards(folder / "other")[0].rename(folder / "rival.parquet")
+    with pytest.raises(ValueError, match="different clips of clip/07"):
+        vcnac.TokenStore(folder)
+
+
+def test_codes_keep_their_model_through_a_store_and_a_crop(tiny_model, tmp_path):
+    codes = Codes(made_up(5).tokens, "mono", model="v1")
+    tokens.write_store(tmp_path, [("a", codes)])
+    stored = tokens.random_crop(vcnac.TokenStore(tmp_path)[0], 3)
+    assert stored.model == SHIPPED["v1"]
+    other = vcnac.load(tiny_model)
+    own = other.for_model(stored.model)
+    assert torch.equal(tokens.quantised_latent(other, stored), tokens.quantised_latent(own, stored))
+    with pytest.raises(ValueError, match=f"one model.*{other.model_id}"):
+        tokens.write_store(tmp_path / "new", [("a", codes)], other.model_id)
+    with pytest.raises(ValueError, match="give model_id"):
+        tokens.write_store(tmp_path / "new", [("a", codes), ("b", made_up(5))])
+
+
+@pytest.mark.parametrize("added", [[], [shards.row_of(shards.FileVersion("clip/00"), made_up(2))]])
+def test_a_store_that_has_changed_never_gives_the_wrong_clip(folder, added):
     store, shard = vcnac.TokenStore(folder), shards.find_shards(folder)[0]
-    shards.write_shard(shard, pq.read_table(shard)[1:], shards.origin_of(shard))
+    shards.rewrite_shard(shard, [0], added)
     with pytest.raises(ValueError, match="has changed"):
         store[0]
 
@@ -158,6 +224,19 @@ def test_the_latents_are_the_quantisers_input_and_output(codec, channels):
     same = (entries == found[0].T).all(0)
     assert same.float().mean() > 0.95
     assert torch.allclose(tokens.quantised_latent(codec, codes)[same], quantised[0, same], atol=1e-4)
+
+
+def test_the_continuous_latent_takes_no_audio_from_other_threads(codec, monkeypatch):
+    audio, push = clip(1, 0.3), vcnac.StreamEncoder.push
+    alone = tokens.continuous_latent(codec, audio, RATE)
+
+    def interrupted(*arguments):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(codec.encode, clip(2, 0.1), RATE, codebooks=1).result()
+        return push(*arguments)
+
+    monkeypatch.setattr(vcnac.StreamEncoder, "push", interrupted)
+    assert torch.equal(tokens.continuous_latent(codec, audio, RATE), alone)
 
 
 def test_vectors_exist_for_the_quantisers_stages_only(codec):

@@ -17,7 +17,7 @@ from sounds import clip
 import vcnac
 from vcnac.audio import read_audio, write_audio
 from vcnac.layouts import LAYOUTS
-from vcnac.tokens import reading, writer
+from vcnac.tokens import reading, shards, writer
 
 FILES = {
     "a.wav": ("mono", 16000, 0.5),
@@ -89,7 +89,7 @@ def assert_store_matches_corpus(codec, names=FILES):
 def test_batched_and_streamed_files_get_the_codes_they_get_alone(run, codec, monkeypatch):
     monkeypatch.setattr(reading, "LONG_SIZE", 50_000)
     monkeypatch.setattr(reading, "BATCH_SIZE", 30_000)
-    sources = [reading.Source(name) for name in FILES]
+    sources = [reading.FileVersion(name) for name in FILES]
     batches = list(reading.read_batches(Path("audio"), sources))
     assert [(len(batch.clips), batch.long) for batch in batches] == [(2, sources[:1]), (2, [])]
     assert "5 added" in run("")
@@ -158,6 +158,54 @@ def test_a_doubled_shard_is_removed(run):
     assert "0 added" in run() and stored_paths() == sorted(FILES)
 
 
+def test_of_two_clips_of_one_path_the_current_one_is_kept(run, codec):
+    run()
+    old = next(Path("store").glob("*.parquet")).read_bytes()
+    record("a.wav", "stereo")
+    run()
+    for name in ("0", "z"):
+        Path(f"store/{name}.parquet").write_bytes(old)
+    assert "0 added, 0 replaced" in run()
+    assert_store_matches_corpus(codec)
+
+
+def test_on_a_full_disk_the_old_clips_stay(run, codec, monkeypatch):
+    def full(*arguments):
+        raise OSError(28, "No space left on device")
+
+    run()
+    before = store_files()
+    for name in FILES:
+        record(name)
+    Path("audio/e.wav").rename("audio/renamed.wav")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert "No space" in run("--prune", 1) and store_files() == before
+    assert "1 added, 4 replaced" in run("--prune")
+    assert_store_matches_corpus(codec, {*FILES, "renamed.wav"} - {"e.wav"})
+
+
+def test_a_rerun_notices_damaged_tokens(run):
+    run()
+    shard = shards.find_shards(Path("store"))[0]
+    content = bytearray(shard.read_bytes())
+    content[pq.read_metadata(shard).row_group(0).column(5).dictionary_page_offset + 40] ^= 1
+    shard.write_bytes(content)
+    assert f"{shard} is damaged; delete it" in run(status=1)
+    shard.unlink()
+    run()
+    assert stored_paths() == sorted(FILES)
+
+
+def test_a_store_of_the_first_release_carries_on_with_its_own_model(tiny_model, monkeypatch):
+    first, other = vcnac.load("v1"), vcnac.load(tiny_model)
+    monkeypatch.setattr(vcnac, "load", lambda model, device: other)  # As once the default has changed.
+    shutil.copytree(Path(__file__).parent / "frozen/store", "store")
+    record("mono.wav")
+    assert exit_status("tokenize", "audio", "-o", "store", "--force", "--prune") == 0
+    assert_store_matches_corpus(first, [*FILES, "mono.wav"])
+
+
 def test_bad_files_are_listed_and_tried_again(run, monkeypatch):
     monkeypatch.setattr(reading, "LONG_SIZE", 50_000)
     run()
@@ -178,10 +226,10 @@ def test_bad_files_are_listed_and_tried_again(run, monkeypatch):
         listed = [json.loads(line) for line in Path("store/.failures.jsonl").read_text().splitlines()]
         assert sorted(messages) == [f"vcnac: error: audio/{f['path']}: {f['reason']}" for f in listed]
         assert [f["path"] for f in listed if reasons[f["path"]] in f["reason"]] == list(reasons)
-        assert stored_paths() == sorted({*FILES, "good.wav"} - {"e.wav"})
+        assert stored_paths() == sorted({*FILES, "good.wav"})
     for name in reasons:
         record(name)
-    assert "4 added" in run() and not Path("store/.failures.jsonl").exists()
+    assert "3 added, 1 replaced" in run() and not Path("store/.failures.jsonl").exists()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")

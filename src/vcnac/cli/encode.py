@@ -72,4 +72,5 @@ def encode(
             codec, source, target, codebooks, options, not no_tags, progress, effort, force
         ),
         quiet,
+        {},
     )

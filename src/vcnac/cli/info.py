@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from vcnac.cli.options import PIPE
 from vcnac.errors import naming
+from vcnac.model.shipped import described, shipped_name
 
 _TEXT = """\
 layout       {layout}
@@ -35,9 +36,9 @@ def info(
     with nullcontext(sys.stdin.buffer) if source == PIPE else source.open("rb") as file, naming(source):
         facts = describe(file)
     if as_json:
-        print(json.dumps(facts))
+        print(json.dumps(facts | {"model_name": shipped_name(facts["model"])}))
         return
-    print(_TEXT.format_map(facts))
+    print(_TEXT.format_map(facts | {"model": described(facts["model"])}))
     for name, value in facts["tags"].items():
         # Tags are other people's text: control characters must not reach the terminal.
         print("".join(letter if letter.isprintable() else " " for letter in f"tag          {name}: {value}"))

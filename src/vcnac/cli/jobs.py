@@ -13,9 +13,8 @@ from typing import BinaryIO, cast
 import typer
 from tqdm import tqdm
 
-from vcnac.cli.messages import print_error, say
+from vcnac.cli.messages import Advice, advising, print_error, say
 from vcnac.cli.options import PIPE
-from vcnac.container import DamagedFileError
 from vcnac.files import Progress, Report
 from vcnac.storage.folders import mirror
 
@@ -57,12 +56,13 @@ def output_for(source: Path, output: str | None, suffix: str) -> Path:
     return Path(output)
 
 
-def run(jobs: list[Job], work: Work, quiet: bool) -> None:
+def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice) -> None:
     """Do every job, even if some fail; any failure sets the exit status."""
     from vcnac.runtime.cores import (
         worker_count,  # Not at the top, where a bad command would wait for PyTorch.
     )
 
+    work = advising({FileExistsError: "--force replaces it", **advice})(work)
     started, runner = time.perf_counter(), _Runner(work, quiet)
     small, large = _by_size(jobs, worker_count())
     with _stopping_cleanly():
@@ -149,8 +149,7 @@ class _Runner:
         name = _name(job[0], "stdin")
         both_ends = f"{name} -> {_name(job[1], 'stdout')}"
         if not isinstance(outcome, Report):
-            hint = "; --recover decodes what is intact" if isinstance(outcome, DamagedFileError) else ""
-            print_error(outcome, both_ends if isinstance(outcome, OSError) else name, hint)
+            print_error(outcome, both_ends if isinstance(outcome, OSError) else name)
             self.failures += 1
             return
         self.seconds += outcome.seconds

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from vcnac.cli.messages import say
+from vcnac.cli.messages import advising, say
 from vcnac.cli.options import Bitrate, Codebooks, Device, Effort, Model, Quiet
 from vcnac.dsp.rates import DEFAULT_EFFORT, chosen_codebooks
 
@@ -25,26 +25,33 @@ def tokenize(
     device: Device = None,
     quiet: Quiet = False,
 ) -> None:
-    """Turn a folder of audio into a store of tokens. A rerun does only what is left.
+    """Turn a folder of audio into a store of tokens. A rerun does only what is left, with the store's model.
 
     \b
     vcnac tokenize audio/ -o store/
     torchrun --nproc-per-node 8 -m vcnac tokenize audio/ -o store/
     """
+    is_rate_given = (bitrate, codebooks) != (None, None)
     codebooks = chosen_codebooks(bitrate, codebooks)
 
     from tqdm import tqdm
 
     from vcnac.cli.startup import load_codec
-    from vcnac.errors import needs_extra
+    from vcnac.errors import naming, needs_extra
 
     with needs_extra("tokens"):
+        from vcnac.tokens.planning import OtherCorpusError
         from vcnac.tokens.reading import Failure
+        from vcnac.tokens.shards import stored_origin
         from vcnac.tokens.tokeniser import FAILURES, tokenize_folder
     from vcnac.runtime.processes import process_group
 
     with process_group(device) as group:
         codec, started = load_codec(model, str(group.device)), time.perf_counter()
+        if origin := group.from_leader(lambda: stored_origin(store)):
+            with naming(store):
+                codec = codec if model else codec.for_model(origin.model_id)
+            codebooks = codebooks if is_rate_given else origin.codebooks
         quiet = quiet or not group.leads
         with tqdm(unit="file", leave=False, disable=quiet or None) as bar:
 
@@ -55,7 +62,10 @@ def tokenize(
                 bar.total = total
                 bar.update(done - bar.n)
 
-            outcome = tokenize_folder(codec, corpus, store, codebooks, effort, prune, progress, force, group)
+            with advising({OtherCorpusError: "use another store, or --force if the corpus has moved"}):
+                outcome = tokenize_folder(
+                    codec, corpus, store, codebooks, effort, prune, progress, force, group
+                )
     if not group.leads:
         return  # The leader speaks for the job, in its exit status too.
     if outcome.missing and not prune:

@@ -4,7 +4,7 @@ import io
 import math
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
@@ -23,6 +23,7 @@ from vcnac.runtime.prefetch import one_behind
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec
+    from vcnac.codes import Codes
 
 _MAX_SECONDS = 1e9
 """Longer than any recording, and short enough to count in samples."""
@@ -65,7 +66,7 @@ def decode_file(
     progress: Progress = lambda done, total: None,
     replace: bool = True,
 ) -> Report:
-    """Decode a .vcn file or pipe."""
+    """Decode a .vcn file or pipe, with the model that it names: see `Codec.for_model`."""
     source, target, options = as_path(source), as_path(target), options or DecodeOptions()
     file_format = options.file_format or FileFormat.named(getattr(target, "suffix", "") or "wav")
     targets = _targets(target, options.stems)
@@ -74,16 +75,15 @@ def decode_file(
         file = resources.enter_context(source.open("rb")) if isinstance(source, Path) else source
         readers, warnings = _open_recordings(file, options.recover)
         headers = [reader.header for reader in readers]
+        codecs = [codec.for_model(header.model_id) for header in headers]
         layout = options.layout or _common("layout", [header.layout for header in headers])
         rate = options.sample_rate or _common("sample rate", [header.sample_rate for header in headers])
         tags = _tags_to_write(headers[0].tags, warnings)
-        for header in headers:
-            _check_model(codec, header)
 
         # All files are opened first, so that none takes its name until every writer has finished.
         files = [resources.enter_context(open_output(place, replace)) for place in targets]
         outputs = _open_writers(files, rate, layout, tags, file_format, options, resources)
-        blocks = _decoded_blocks(codec, readers, layout, rate, options, progress)
+        blocks = _decoded_blocks(codecs, readers, layout, rate, options, progress)
         worst_gain = max(float(mix_matrix(header.layout, layout).sum(axis=1).max()) for header in headers)
         gain, blocks = _with_headroom(blocks, worst_gain, file_format.clips, target, options, resources)
         samples = 0
@@ -110,12 +110,16 @@ def decode_file(
     return Report(layout, samples / rate, bitrate, warnings)
 
 
-def _check_model(codec: "Codec", header: container.Header) -> None:
-    if header.model_id != codec.model_id:
-        raise ValueError(
-            f"encoded with model {header.model_id}, but this model is {codec.model_id};"
-            " choose the right one with --model"
-        )
+def read_codes(source: str | Path | BinaryIO) -> "Codes":
+    """All the tokens of a .vcn file or pipe."""
+    from vcnac.codes import Codes  # Not at the top, where a bad command would wait for PyTorch.
+
+    source = as_path(source)
+    with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
+        reader = container.Reader(file)
+        header = reader.header
+        tokens = np.concatenate([np.zeros((header.codebooks, 0), np.int64), *reader.tokens()], axis=1)
+    return Codes(tokens, header.layout, header.sample_rate, reader.samples, header.model_id)
 
 
 def _targets(target: Path | BinaryIO, stems: bool) -> list[Path | BinaryIO]:
@@ -172,7 +176,7 @@ def _open_writers(
 
 
 def _decoded_blocks(
-    codec: "Codec",
+    codecs: list["Codec"],
     readers: list[container.Reader],
     layout: Layout,
     rate: int,
@@ -184,7 +188,7 @@ def _decoded_blocks(
     wanted = max(1, round(options.duration * rate)) if options.duration else None
     if readers[0].samples is not None:
         total = min(total or math.inf, _seconds(readers) - options.start)
-    for reader in readers:
+    for codec, reader in zip(codecs, readers, strict=True):
         if reader.samples is None or start < _length(reader, rate):
             for block in _excerpt(codec, reader, layout, rate, start, wanted and wanted - done):
                 yield block

@@ -1,17 +1,16 @@
 """Tokens for generative models: stores of them, and what a model needs to learn them. See docs/tokens.md.
 
-Nothing named here needs PyAV. Reading audio is left to `vcnac.tokens.tokeniser`.
+Nothing named here needs PyAV. FileBatch audio is left to `vcnac.tokens.tokeniser`.
 """
 
-from vcnac.tokens.batches import PAD, Batch, crop, pad_batch, random_crop
-from vcnac.tokens.delays import delay, undelay
+from vcnac.tokens.batches import PAD, PaddedBatch, crop, delay, pad_batch, random_crop, undelay
 from vcnac.tokens.latents import codebook_vectors, continuous_latent, quantised_latent
 from vcnac.tokens.store import TokenStore
 from vcnac.tokens.writer import write_store
 
 __all__ = [
     "PAD",
-    "Batch",
+    "PaddedBatch",
     "TokenStore",
     "codebook_vectors",
     "continuous_latent",

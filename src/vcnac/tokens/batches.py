@@ -1,4 +1,4 @@
-"""Clips of any length, cut and stacked for training."""
+"""Clips of any length, cut, stacked and delayed for training."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ PAD = -100
 """Stands where there is no token. PyTorch's `cross_entropy` ignores this target."""
 
 
-class Batch(NamedTuple):
+class PaddedBatch(NamedTuple):
     tokens: Tensor
     """[clips, codebooks, frames of the longest]"""
     mask: Tensor
@@ -31,7 +31,7 @@ def crop(codes: Codes, start: int, frames: int) -> Codes:
     tokens = codes.tokens[:, start : start + frames].clone()  # A view would keep the whole clip in memory.
     left = codes.samples - rates.sample_count(start, codes.sample_rate)
     samples = min(left, rates.sample_count(tokens.shape[1], codes.sample_rate))
-    return Codes(tokens, codes.layout, codes.sample_rate, samples)
+    return Codes(tokens, codes.layout, codes.sample_rate, samples, codes.model)
 
 
 def random_crop(codes: Codes, frames: int, generator: torch.Generator | None = None) -> Codes:
@@ -41,7 +41,7 @@ def random_crop(codes: Codes, frames: int, generator: torch.Generator | None = N
     return crop(codes, int(torch.randint(starts, (), generator=generator)), frames)
 
 
-def pad_batch(clips: Sequence[Codes], pad: int = PAD) -> Batch:
+def pad_batch(clips: Sequence[Codes], pad: int = PAD) -> PaddedBatch:
     """Stacks clips, with `pad` after the shorter ones. It serves as a DataLoader's `collate_fn`."""
     if isinstance(clips, Codes):
         raise ValueError("a batch needs a list of Codes, not one alone")
@@ -52,7 +52,39 @@ def pad_batch(clips: Sequence[Codes], pad: int = PAD) -> Batch:
     tokens = pad_sequence([clip.tokens.T for clip in clips], batch_first=True, padding_value=pad)
     lengths = tokens.new_tensor(frames)
     mask = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
-    return Batch(tokens.mT.contiguous(), mask, [clip.layout for clip in clips])
+    return PaddedBatch(tokens.mT.contiguous(), mask, [clip.layout for clip in clips])
+
+
+def delay(tokens: Tensor, pad: int = PAD) -> Tensor:
+    """[..., codebooks, frames] to [..., codebooks, frames + codebooks - 1], with codebook k late by k.
+
+    A model then predicts one column at a time, yet each token follows its frame's earlier ones.
+
+    a0 a1 a2        a0 a1 a2 .  .
+    b0 b1 b2   ->   .  b0 b1 b2 .
+    c0 c1 c2        .  .  c0 c1 c2
+    """
+    codebooks, frames = _sizes(tokens)
+    delayed = tokens.new_full((*tokens.shape[:-1], frames + codebooks - 1), pad)
+    return delayed.scatter(-1, _columns(tokens, frames), tokens)
+
+
+def undelay(delayed: Tensor) -> Tensor:
+    """The inverse of `delay`. Of an unfinished sequence, it gives the frames that are complete."""
+    codebooks, columns = _sizes(delayed)
+    return delayed.gather(-1, _columns(delayed, max(columns - codebooks + 1, 0)))
+
+
+def _sizes(tokens: Tensor) -> torch.Size:
+    if not isinstance(tokens, Tensor) or tokens.ndim < 2 or not tokens.shape[-2]:
+        raise ValueError("the delay pattern takes a tensor [..., codebooks, frames], such as `codes.tokens`")
+    return tokens.shape[-2:]
+
+
+def _columns(tokens: Tensor, frames: int) -> Tensor:
+    """Where each token stands once delayed."""
+    lateness = torch.arange(tokens.shape[-2], device=tokens.device)[:, None]
+    return (lateness + torch.arange(frames, device=tokens.device)).expand(*tokens.shape[:-1], frames)
 
 
 def _length(codes: Codes) -> int:

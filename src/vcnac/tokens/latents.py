@@ -4,6 +4,8 @@ Only the stages of the residual quantiser have them: every codebook of the wavef
 first `guide_tokens` of the default model. What its later tokens add depends on the tokens before them.
 """
 
+import copy
+from itertools import chain
 from typing import cast
 
 import numpy as np
@@ -32,6 +34,7 @@ def quantised_latent(codec: Codec, codes: Codes) -> Tensor:
     """[frames, width]: the sum of the tokens' vectors, over the codebooks that have them."""
     if not isinstance(codes, Codes):
         raise ValueError("quantised_latent takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
+    codec = codec.for_model(codes.model or codec.model_id)
     rows = codes.tokens[: len(_quantiser(codec).stages)]
     vectors = (_vectors(codec, codebook, row) for codebook, row in enumerate(rows))
     return sum(vectors, next(vectors))
@@ -40,10 +43,11 @@ def quantised_latent(codec: Codec, codes: Codes) -> Tensor:
 def continuous_latent(
     codec: Codec, audio: Audio, sample_rate: int, *, layout: str | Layout | None = None
 ) -> Tensor:
-    """[frames, width]: what the encoder hands to the quantiser. No other thread may use `codec` meanwhile."""
+    """[frames, width]: what the encoder hands to the quantiser."""
     samples = as_samples(audio)
     if not samples.size:
         raise ValueError("the audio has no samples")
+    codec = _private_copy(codec)
     encoder = codec.encoder(sample_rate, layout or layout_of(len(samples)), codebooks=1)
     pieces: list[Tensor] = []
     with _quantiser(codec).register_forward_pre_hook(lambda _, inputs: pieces.append(inputs[0][0].cpu())):
@@ -52,6 +56,12 @@ def continuous_latent(
             encoder.push(second)
         encoder.flush()
     return torch.cat(pieces).float()
+
+
+def _private_copy(codec: Codec) -> Codec:
+    """New modules around the same tensors, so that a hook on one sees no other thread's audio."""
+    shared = {id(tensor): tensor for tensor in chain(codec.model.parameters(), codec.model.buffers())}
+    return Codec(copy.deepcopy(codec.model, shared), codec.model_id)
 
 
 @torch.no_grad()

@@ -1,13 +1,35 @@
-"""Compares a store with its corpus: drops the rows that are out of date, and lists the files to code."""
+"""Compares a store with its corpus: lists the files to code and the clips to prune."""
 
+import os
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from vcnac.audio import find_audio
+from vcnac.storage.atomic import atomic_write
 from vcnac.storage.folders import is_dangling
-from vcnac.tokens.provenance import check_corpus, remember_corpus
 from vcnac.tokens.reading import Failure
-from vcnac.tokens.shards import SOURCE_COLUMNS, Origin, Source, check_origin, find_shards, opened, write_shard
+from vcnac.tokens.shards import (
+    SOURCE_COLUMNS,
+    FileVersion,
+    Origin,
+    check_origin,
+    find_shards,
+    read_rows,
+    rewrite_shard,
+    rows_with,
+)
+
+_CORPUS_RECORD = ".corpus"
+"""Names the folder that all the clips came from. If there is no one such folder, it is absent.
+
+Rows have relative paths, so another folder's files could pass for the store's own.
+"""
+
+
+class OtherCorpusError(ValueError):
+    """A folder would replace or prune clips that did not come from it."""
 
 
 @dataclass(frozen=True)
@@ -15,20 +37,21 @@ class Listing:
     """What a corpus holds."""
 
     folder: Path
-    sources: dict[str, Source]
+    sources: dict[str, FileVersion]
     unreachable: dict[str, Failure]
     """Such as dangling links. They may be back unchanged, so their rows stay."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    sources: list[Source]
-    """New and changed files, and those that failed before."""
-    changed: set[str]
+    new: list[FileVersion]
+    """Files with no clip yet."""
+    changed: dict[Path, list[FileVersion]]
+    """By the shard that holds their old clips. Only one process may rewrite a shard."""
     unreachable: list[Failure]
     unchanged: int
-    missing: int
-    """Rows whose file is no longer in the corpus."""
+    missing: dict[Path, set[str]]
+    """Each shard's clips whose file is no longer in the corpus."""
 
 
 def list_corpus(corpus: Path) -> Listing:
@@ -42,38 +65,74 @@ def list_corpus(corpus: Path) -> Listing:
         name = path.relative_to(corpus).as_posix()
         try:
             status = path.stat()
-            listing.sources[name] = Source(name, status.st_size, status.st_mtime_ns)
+            listing.sources[name] = FileVersion(name, status.st_size, status.st_mtime_ns)
         except OSError as error:
-            listing.unreachable[name] = Failure.of(Source(name), error)
+            listing.unreachable[name] = Failure.of(FileVersion(name), error)
     return listing
 
 
 def prepare_store(store: Path, origin: Origin, corpus: Listing, prune: bool, moved: bool) -> Plan:
-    """An old row goes before its successor is written, so no moment sees a path twice."""
-    shards, sources = find_shards(store), corpus.sources
-    check_origin(shards, origin)
-    rows = {shard: _sources_in(shard) for shard in shards}
-    unmatched = {row.path for held in rows.values() for row in held if sources.get(row.path) != row}
+    """Verifies the whole store, and leaves it with one row for each of its paths."""
+    sources = corpus.sources
+    rows = {shard: _versions_in(shard, origin) for shard in find_shards(store)}
+    places = _chosen_rows(rows, sources)
+    held = {path: rows[shard][row] for path, (shard, row) in places.items()}
+    unmatched = {path for path, version in held.items() if sources.get(path) != version}
     changed = unmatched & sources.keys()
     missing = unmatched - changed - corpus.unreachable.keys()
-    dropped = changed | missing if prune else changed
-    _check_links(corpus.folder, dropped)
-    if dropped and not moved:
-        check_corpus(store, corpus.folder, dropped)
+    repeats = {
+        shard: {row: version for row, version in enumerate(versions) if places[version.path] != (shard, row)}
+        for shard, versions in rows.items()
+    }
+    # Unless it is known to be a mere copy, a repeat may be the only clip of some other recording.
+    rivals = {
+        version.path
+        for versions in repeats.values()
+        for version in versions.values()
+        if version != held[version.path] or version.size is None
+    }
+    at_stake = changed | rivals | (missing if prune else set())
+    _check_links(corpus.folder, at_stake)
+    if at_stake and not moved:
+        _check_corpus(store, corpus.folder, at_stake)
 
-    remember_corpus(store, corpus.folder, has_all_clips=moved or not unmatched)
+    _remember_corpus(store, corpus.folder, has_all_clips=moved or not unmatched)
     for unfinished in store.glob(".vcnac-*.part"):
         unfinished.unlink()
-    kept: set[str] = set()
-    for shard, held in rows.items():
-        keep = []
-        for row in held:
-            keep.append(row.path not in kept and row.path not in dropped)
-            if keep[-1]:
-                kept.add(row.path)
-        _keep_rows(shard, keep, origin)
-    left = [source for source in sources.values() if source.path not in kept]
-    return Plan(left, changed, list(corpus.unreachable.values()), len(sources) - len(left), len(missing))
+    for shard, versions in repeats.items():
+        if versions:
+            rewrite_shard(shard, versions)
+    new = [source for path, source in sources.items() if path not in held]
+    unchanged = len(sources) - len(new) - len(changed)
+    plan = Plan(new, defaultdict(list), list(corpus.unreachable.values()), unchanged, defaultdict(set))
+    for path in sorted(changed):
+        plan.changed[places[path][0]].append(sources[path])
+    for path in missing:
+        plan.missing[places[path][0]].add(path)
+    return plan
+
+
+def prune_store(plan: Plan) -> None:
+    for shard, paths in plan.missing.items():
+        rewrite_shard(shard, rows_with(shard, paths))
+
+
+def _versions_in(path: Path, origin: Origin) -> list[FileVersion]:
+    shard, table = read_rows(path)
+    check_origin(shard, origin)
+    return list(map(FileVersion, *table.select(SOURCE_COLUMNS).to_pydict().values()))
+
+
+def _chosen_rows(
+    rows: dict[Path, list[FileVersion]], sources: dict[str, FileVersion]
+) -> dict[str, tuple[Path, int]]:
+    """Each path's shard and row. Of several, as a copied shard leaves, it is one that matches the file."""
+    places: dict[str, tuple[Path, int]] = {}
+    for shard, versions in rows.items():
+        for row, version in enumerate(versions):
+            if version.path not in places or version == sources.get(version.path):
+                places[version.path] = shard, row
+    return places
 
 
 def _check_links(corpus: Path, dropped: set[str]) -> None:
@@ -83,15 +142,25 @@ def _check_links(corpus: Path, dropped: set[str]) -> None:
             raise ValueError(f"the link {folder} leads nowhere; mend it, or delete it to prune its clips")
 
 
-def _sources_in(shard: Path) -> list[Source]:
-    with opened(shard) as file:
-        return list(map(Source, *file.read(SOURCE_COLUMNS).to_pydict().values()))
+def _check_corpus(store: Path, corpus: Path, at_stake: Collection[str]) -> None:
+    """Only the folder that the clips came from may replace or prune them."""
+    if (known := _remembered(store)) != corpus.resolve():
+        raise OtherCorpusError(
+            f"{store} holds clips from {known or 'elsewhere'}, and {corpus} would replace or prune"
+            f" {len(at_stake)} of them, such as {min(at_stake)}"
+        )
 
 
-def _keep_rows(shard: Path, keep: list[bool], origin: Origin) -> None:
-    if not any(keep):
-        shard.unlink()
-    elif not all(keep):
-        with opened(shard) as file:
-            table = file.read().filter(keep)
-        write_shard(shard, table, origin)
+def _remember_corpus(store: Path, corpus: Path, has_all_clips: bool) -> None:
+    if _remembered(store) == corpus.resolve():
+        return
+    if has_all_clips:
+        with atomic_write(store / _CORPUS_RECORD) as file:
+            file.write(os.fsencode(corpus.resolve()))
+    else:  # The store now mixes folders, and none of them may drop another's clips.
+        (store / _CORPUS_RECORD).unlink(missing_ok=True)
+
+
+def _remembered(store: Path) -> Path | None:
+    record = store / _CORPUS_RECORD
+    return Path(os.fsdecode(record.read_bytes())) if record.exists() else None

@@ -15,7 +15,7 @@ from vcnac.dsp import rates
 from vcnac.dsp.samples import check_peak, peak_of
 from vcnac.layouts import Layout
 from vcnac.runtime.prefetch import bounded_map, one_ahead
-from vcnac.tokens.shards import Source
+from vcnac.tokens.shards import FileVersion
 
 # Sizes are samples times channels, as they will be held: at 48 kHz or more.
 LONG_SIZE = 2**23
@@ -24,8 +24,8 @@ BATCH_FILES = 256
 MAX_READERS = 8
 
 
-class Clip(NamedTuple):
-    source: Source
+class LoadedFile(NamedTuple):
+    source: FileVersion
     audio: np.ndarray
     sample_rate: int
     layout: Layout
@@ -36,49 +36,51 @@ class Failure(NamedTuple):
     reason: str
 
     @classmethod
-    def of(cls, source: Source, error: ValueError | OSError) -> "Failure":
+    def of(cls, source: FileVersion, error: ValueError | OSError) -> "Failure":
         # The reader's advice names options of `vcnac encode`.
         reason = getattr(error, "strerror", None) or str(error).partition("; --")[0]
         return cls(source.path.encode(errors="backslashreplace").decode(), reason)
 
 
 @dataclass
-class Reading:
+class FileBatch:
     """What became of some consecutive files."""
 
-    clips: list[Clip] = field(default_factory=list)
-    long: list[Source] = field(default_factory=list)
+    clips: list[LoadedFile] = field(default_factory=list)
+    long: list[FileVersion] = field(default_factory=list)
     """Too long to hold, and left to be streamed."""
     failures: list[Failure] = field(default_factory=list)
 
 
-def read_batches(corpus: Path, sources: Iterable[Source]) -> Iterator[Reading]:
+def read_batches(corpus: Path, sources: Iterable[FileVersion]) -> Iterator[FileBatch]:
     return one_ahead(_batches(_read_in_parallel(corpus, sources)))
 
 
-def _batches(results: Iterator[Clip | Source | Failure]) -> Iterator[Reading]:
-    batch, size = Reading(), 0
+def _batches(results: Iterator[LoadedFile | FileVersion | Failure]) -> Iterator[FileBatch]:
+    batch, size = FileBatch(), 0
     for count, result in enumerate(results, 1):
-        if isinstance(result, Clip):
+        if isinstance(result, LoadedFile):
             batch.clips.append(result)
             size += _size(result.audio, result.sample_rate)
-        elif isinstance(result, Source):
+        elif isinstance(result, FileVersion):
             batch.long.append(result)
         else:
             batch.failures.append(result)
         if size >= BATCH_SIZE or count % BATCH_FILES == 0:
             yield batch
-            batch, size = Reading(), 0
+            batch, size = FileBatch(), 0
     yield batch
 
 
-def _read_in_parallel(corpus: Path, sources: Iterable[Source]) -> Iterator[Clip | Source | Failure]:
+def _read_in_parallel(
+    corpus: Path, sources: Iterable[FileVersion]
+) -> Iterator[LoadedFile | FileVersion | Failure]:
     readers = min(torch.get_num_threads(), MAX_READERS)
     with ThreadPoolExecutor(readers) as pool:
         yield from bounded_map(pool, partial(_read, corpus), sources, readers)
 
 
-def _read(corpus: Path, source: Source) -> Clip | Source | Failure:
+def _read(corpus: Path, source: FileVersion) -> LoadedFile | FileVersion | Failure:
     """Checks all that the codec would, since one bad clip would fail its whole batch."""
     try:
         source.path.encode()
@@ -94,7 +96,7 @@ def _read(corpus: Path, source: Source) -> Clip | Source | Failure:
                 size += _size(block, rate)
                 if size > LONG_SIZE:  # Not by the stated length, which may be missing or wrong.
                     return source
-            return Clip(source, np.concatenate(blocks, 1), rate, reader.layout)
+            return LoadedFile(source, np.concatenate(blocks, 1), rate, reader.layout)
     except (ValueError, OSError) as error:
         return Failure.of(source, error)
 

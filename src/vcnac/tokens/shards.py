@@ -1,7 +1,8 @@
 """The store's format: a folder of Parquet files, each of which says what made it. See docs/tokens.md."""
 
 import json
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from vcnac.codes import Codes
 from vcnac.dsp import rates
+from vcnac.model.shipped import described
 from vcnac.storage.atomic import atomic_write
 
 VERSION = 1
 GROUP_TOKENS = 2**16
-"""Reading one clip means reading its whole row group."""
+"""FileBatch one clip means reading its whole row group."""
 
 _KEY = b"vcnac-tokens"
+_CHECKSUMS_KEY = b"vcnac-checksums"
 _SCHEMA = pa.schema(
     {
         "path": pa.string(),
@@ -34,9 +38,11 @@ _SCHEMA = pa.schema(
     }
 )
 SOURCE_COLUMNS = ["path", "source_bytes", "source_mtime_ns"]
+_LISTING_COLUMNS = ["path", "layout", "frames", "model"]
+_CODES_COLUMNS = ["layout", "sample_rate", "samples", "tokens"]
 
 
-class Source(NamedTuple):
+class FileVersion(NamedTuple):
     """One version of an audio file. Its path is relative to the corpus, with forward slashes."""
 
     path: str
@@ -52,44 +58,131 @@ class Origin:
     codebooks: int
 
     def __str__(self) -> str:
-        return f"model {self.model_id} at {rates.bitrate_of(self.codebooks):g} kbit/s"
+        return f"model {described(self.model_id)} at {rates.bitrate_of(self.codebooks):g} kbit/s"
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A shard as its footer described it when it was opened."""
+
+    path: Path
+    origin: Origin
+    group_rows: tuple[int, ...]
+    checksums: tuple[int, ...]
+    """Of the listing, then of each row group's codes. Parquet's own leave out the footer and page headers.
+
+    The first release wrote none.
+    """
 
 
 def find_shards(store: Path) -> list[Path]:
     return sorted(path for path in store.glob("*.parquet") if not path.name.startswith((".", "_")))
 
 
+def stored_origin(store: Path) -> Origin | None:
+    """None for a store that has no clips yet."""
+    shards = find_shards(store)
+    return read_listing(shards[0])[0].origin if shards else None
+
+
+def read_listing(path: Path) -> tuple[Shard, pa.Table]:
+    """The shard, and each of its clips' path, layout and frames."""
+    with _opened(path) as file:
+        shard = _described(path, file.metadata)
+        listing = file.read(_LISTING_COLUMNS, use_threads=False)
+        _verify(shard, 0, listing.select(_LISTING_COLUMNS), sum(shard.group_rows))
+        # These two catch such damage in a shard without checksums.
+        _require(listing["model"].unique().to_pylist() == [shard.origin.model_id])
+        _require(pc.count_distinct(listing["path"]).as_py() == len(listing))
+    return shard, listing
+
+
+def read_group(shard: Shard, group: int) -> pa.Table:
+    """What `codes_of` needs of one row group."""
+    if shard.path.exists():
+        with _opened(shard.path) as file:
+            if _described(shard.path, file.metadata) == shard:
+                return _read_group(file, shard, group, _CODES_COLUMNS)
+    raise ValueError(f"{shard.path.parent} has changed since it was opened; open it again")
+
+
+def read_rows(path: Path) -> tuple[Shard, pa.Table]:
+    """The shard and all that it holds, verified."""
+    shard, _ = read_listing(path)
+    with _opened(path) as file:
+        groups = [_read_group(file, shard, group, _SCHEMA.names) for group in range(file.num_row_groups)]
+        return shard, pa.concat_tables(groups).select(_SCHEMA.names).cast(_SCHEMA)
+
+
+def check_origin(shard: Shard, wanted: Origin) -> None:
+    if shard.origin != wanted:
+        raise ValueError(f"{shard.path} was made with {shard.origin}, not {wanted}; a store cannot hold both")
+
+
+class _ForeignShardError(ValueError):
+    """A file that may well be intact, but that this program does not know."""
+
+
 @contextmanager
-def opened(shard: Path) -> Iterator[pq.ParquetFile]:
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     """A shard, in which damage raises ValueError."""
     try:
-        with pq.ParquetFile(shard, page_checksum_verification=True) as file:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
             yield file
-    except (pa.ArrowException, OSError) as error:
-        if getattr(error, "errno", None):  # Arrow reports bad content as an OSError too, without a number.
+    # A flipped bit in the footer can rename a column, or change its type.
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
+        # Arrow reports bad content as an OSError too, without a number.
+        if getattr(error, "errno", None) or isinstance(error, _ForeignShardError):
             raise
-        raise ValueError(f"{shard} is damaged; delete it, and `vcnac tokenize` makes it again") from error
+        raise ValueError(f"{path} is damaged; delete it, and `vcnac tokenize` makes it again") from error
 
 
-def origin_of(shard: Path) -> Origin:
-    with opened(shard) as file:
-        metadata = file.metadata.metadata or {}
-    try:
-        description = json.loads(metadata[_KEY])
-        if description["version"] != VERSION:
-            raise ValueError(f"{shard} is of version {description['version']}; upgrade vcnac to read it")
-        return Origin(description["model"], description["codebooks"])
-    except (KeyError, TypeError, json.JSONDecodeError) as error:
-        raise ValueError(f"{shard} is not part of a vcnac token store") from error
+def _described(path: Path, footer: pq.FileMetaData) -> Shard:
+    metadata = footer.metadata or {}
+    if _KEY not in metadata:
+        raise _ForeignShardError(f"{path} is not part of a vcnac token store")
+    description = json.loads(metadata[_KEY])
+    if description["version"] != VERSION:
+        raise _ForeignShardError(f"{path} is of version {description['version']}; upgrade vcnac to read it")
+    return Shard(
+        path,
+        Origin(description["model"], description["codebooks"]),
+        tuple(footer.row_group(group).num_rows for group in range(footer.num_row_groups)),
+        tuple(json.loads(metadata.get(_CHECKSUMS_KEY, "[]"))),
+    )
 
 
-def check_origin(shards: list[Path], wanted: Origin) -> None:
-    for shard in shards:
-        if (found := origin_of(shard)) != wanted:
-            raise ValueError(f"{shard} was made with {found}, not {wanted}; a store cannot hold both")
+def _read_group(file: pq.ParquetFile, shard: Shard, group: int, columns: list[str]) -> pa.Table:
+    table = file.read_row_group(group, columns, use_threads=False)
+    _verify(shard, 1 + group, table.select(_CODES_COLUMNS), shard.group_rows[group])
+    _require(pc.list_value_length(table["tokens"]).unique().to_pylist() == [shard.origin.codebooks])
+    return table
 
 
-def row_of(source: Source, codes: Codes) -> dict[str, object]:
+def _verify(shard: Shard, part: int, table: pa.Table, rows: int) -> None:
+    _require(len(table) == rows)
+    _require(not shard.checksums or shard.checksums[part] == _checksum(table, shard.origin))
+
+
+def _require(is_intact: bool) -> None:
+    if not is_intact:
+        raise ValueError("the shard contradicts itself")
+
+
+def _checksum(table: pa.Table, origin: Origin) -> int:
+    checksum = origin.codebooks
+    for column in table.columns:
+        values = column.combine_chunks()
+        while pa.types.is_list(values.type):
+            values = values.flatten()
+        if pa.types.is_string(values.type):
+            checksum = zlib.crc32("\0".join(values.to_pylist()).encode(), checksum)
+        else:
+            checksum = zlib.crc32(values.to_numpy().astype("<i8"), checksum)
+    return checksum
+
+
+def row_of(source: FileVersion, codes: Codes) -> dict[str, object]:
     return dict(zip(SOURCE_COLUMNS, source, strict=True)) | {
         "layout": codes.layout,
         "sample_rate": codes.sample_rate,
@@ -99,26 +192,46 @@ def row_of(source: Source, codes: Codes) -> dict[str, object]:
     }
 
 
-def table_of(rows: list[dict[str, object]], origin: Origin) -> pa.Table:
+def table_of(rows: Sequence[dict[str, object]], origin: Origin) -> pa.Table:
     return pa.Table.from_pylist([row | {"model": origin.model_id} for row in rows], _SCHEMA)
 
 
-def codes_of(table: pa.Table, row: int) -> Codes:
+def codes_of(table: pa.Table, row: int, origin: Origin) -> Codes:
     codebooks = table["tokens"][row].values
     tokens = codebooks.flatten().to_numpy().reshape(len(codebooks), -1)
-    return Codes(tokens, *(table[name][row].as_py() for name in ("layout", "sample_rate", "samples")))
+    layout, sample_rate, samples = (table[name][row].as_py() for name in _CODES_COLUMNS[:3])
+    return Codes(tokens, layout, sample_rate, samples, origin.model_id)
 
 
-def write_shard(shard: Path, table: pa.Table, origin: Origin) -> None:
+def write_shard(path: Path, table: pa.Table, origin: Origin) -> None:
     description = {"version": VERSION, "model": origin.model_id, "codebooks": origin.codebooks}
     schema = _SCHEMA.with_metadata({_KEY: json.dumps(description)})
+    checksums = [_checksum(table.select(_LISTING_COLUMNS), origin)]
     # Tokens are nearly random, so a dictionary packs them and compression gains next to nothing.
     with (
-        atomic_write(shard) as file,
+        atomic_write(path) as file,
         pq.ParquetWriter(file, schema, compression="none", write_page_checksum=True) as writer,
     ):
         for start, stop in _row_groups(table["frames"].to_numpy() * origin.codebooks):
             writer.write_table(table[start:stop].cast(schema))
+            checksums.append(_checksum(table[start:stop].select(_CODES_COLUMNS), origin))
+        # Not in the schema, which other programs copy when they rewrite the rows.
+        writer.add_key_value_metadata({_CHECKSUMS_KEY: json.dumps(checksums)})
+
+
+def rewrite_shard(path: Path, dropped: Collection[int], added: Sequence[dict[str, object]] = ()) -> None:
+    """Drops the rows with those numbers and adds others, in one step."""
+    shard, table = read_rows(path)
+    kept = table.filter(~np.isin(np.arange(len(table)), list(dropped)))
+    if table := pa.concat_tables([kept, table_of(added, shard.origin)]):
+        write_shard(path, table, shard.origin)
+    else:
+        path.unlink()
+
+
+def rows_with(path: Path, names: Collection[str]) -> list[int]:
+    """The numbers of the shard's rows that hold the clips of those paths."""
+    return [row for row, name in enumerate(read_listing(path)[1]["path"].to_pylist()) if name in names]
 
 
 def _row_groups(sizes: np.ndarray) -> Iterator[tuple[int, int]]:

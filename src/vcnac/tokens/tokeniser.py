@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +23,9 @@ from vcnac.files.encoding import encode_in_steps
 from vcnac.layouts import Layout
 from vcnac.runtime.processes import ProcessGroup
 from vcnac.storage.atomic import atomic_write
-from vcnac.tokens.planning import Plan, list_corpus, prepare_store
-from vcnac.tokens.reading import Clip, Failure, read_batches
-from vcnac.tokens.shards import Origin, Source
+from vcnac.tokens.planning import Plan, list_corpus, prepare_store, prune_store
+from vcnac.tokens.reading import Failure, LoadedFile, read_batches
+from vcnac.tokens.shards import FileVersion, Origin
 from vcnac.tokens.writer import ShardWriter
 
 FAILURES = ".failures.jsonl"
@@ -77,11 +78,12 @@ def tokenize_folder(
             return prepare_store(store, origin, listing, prune, moved)
 
         plan = group.from_leader(prepare)
-        share = group.own_share(plan.sources)
+        homes = {source.path: shard for shard, sources in plan.changed.items() for source in sources}
+        share = [*chain.from_iterable(group.own_share([*plan.changed.values()])), *group.own_share(plan.new)]
         done, seconds = 0, 0.0
         failures = list(group.own_share(plan.unreachable))
         progress(done, len(share), failures.copy())
-        with ShardWriter(store, origin) as writer:
+        with ShardWriter(store, origin, homes) as writer:
             for coded, failed in _encode_all(codec, corpus, share, codebooks, effort):
                 writer.add(coded)
                 failures += failed
@@ -91,11 +93,14 @@ def tokenize_folder(
         # All must wait here: torchrun ends the job as soon as one process exits with an error.
         results = group.from_all((seconds, failures))
         failures = sorted(failure for _, failed in results for failure in failed)
+        if prune:  # Last, since a file that is gone may only have been renamed.
+            group.from_leader(lambda: prune_store(plan))
         group.from_leader(lambda: _list_failures(store / FAILURES, failures))
     seconds = sum(seconds for seconds, _ in results)
-    replaced = len(plan.changed - {failure.path for failure in failures})
-    added = len(plan.sources) + len(plan.unreachable) - len(failures) - replaced
-    return Outcome(added, replaced, seconds, plan.unchanged, plan.missing, failures)
+    replaced = len(homes.keys() - {failure.path for failure in failures})
+    added = len(plan.new) + len(homes) + len(plan.unreachable) - len(failures) - replaced
+    missing = sum(map(len, plan.missing.values()))
+    return Outcome(added, replaced, seconds, plan.unchanged, missing, failures)
 
 
 def _lock(store: Path, held: ExitStack) -> None:
@@ -110,8 +115,8 @@ def _lock(store: Path, held: ExitStack) -> None:
 
 
 def _encode_all(
-    codec: Codec, corpus: Path, sources: list[Source], codebooks: int, effort: int
-) -> Iterator[tuple[list[tuple[Source, Codes]], list[Failure]]]:
+    codec: Codec, corpus: Path, sources: list[FileVersion], codebooks: int, effort: int
+) -> Iterator[tuple[list[tuple[FileVersion, Codes]], list[Failure]]]:
     for batch in read_batches(corpus, sources):
         yield _encode_clips(codec, batch.clips, codebooks, effort), batch.failures
         batch.clips.clear()
@@ -122,12 +127,14 @@ def _encode_all(
                 yield [], [Failure.of(source, error)]
 
 
-def _encode_clips(codec: Codec, clips: list[Clip], codebooks: int, effort: int) -> list[tuple[Source, Codes]]:
+def _encode_clips(
+    codec: Codec, clips: list[LoadedFile], codebooks: int, effort: int
+) -> list[tuple[FileVersion, Codes]]:
     # One call takes one sample rate. Mono, stereo and 5.1 can share it; another layout must be named.
-    calls: dict[tuple[int, Layout | None], list[Clip]] = defaultdict(list)
+    calls: dict[tuple[int, Layout | None], list[LoadedFile]] = defaultdict(list)
     for clip in clips:
         calls[clip.sample_rate, None if clip.layout == clip.layout.coded else clip.layout].append(clip)
-    coded: dict[Source, Codes] = {}
+    coded: dict[FileVersion, Codes] = {}
     for (rate, layout), alike in calls.items():
         audio = [clip.audio for clip in alike]
         codes = codec.encode(audio, rate, codebooks=codebooks, layout=layout, effort=effort)
@@ -145,7 +152,7 @@ def _encode_long(codec: Codec, path: Path, codebooks: int, effort: int) -> Codes
         for tokens, samples in steps:  # noqa: B007
             frames += tokens.T.astype(np.int16).tobytes()
     tokens = np.frombuffer(frames, np.int16).reshape(-1, codebooks).T
-    return Codes(tokens, reader.layout, reader.sample_rate, samples)
+    return Codes(tokens, reader.layout, reader.sample_rate, samples, codec.model_id)
 
 
 def _list_failures(path: Path, failures: list[Failure]) -> None:
