@@ -1,6 +1,8 @@
 """A list is coded as its items are alone, in few calls of the model, however the chunks are run."""
 
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from sounds import RATE, film, music, si_sdr, speech
 import vcnac
 from vcnac.runtime import chunks, resampling
 from vcnac.runtime.devices import exact_turn_on_gpu
+from vcnac.runtime.handover import Handover
 
 
 @pytest.fixture(params=["side by side", "in turn"])
@@ -100,10 +103,10 @@ def test_a_models_margins_count_towards_a_batchs_size(codec, monkeypatch):
 
 
 def test_what_finished_chunks_held_is_let_go(codec, schedule, monkeypatch):
-    alive, counts = weakref.WeakSet(), []
+    alive, counts = weakref.WeakValueDictionary(), []
 
     def observe(tokens, state):
-        alive.add(state)
+        alive[id(state.after)] = state.after
         counts.append(len(alive))
 
     spy_on(codec.model, "decode", monkeypatch, observe)
@@ -114,13 +117,22 @@ def test_what_finished_chunks_held_is_let_go(codec, schedule, monkeypatch):
 
 def test_a_failed_chunk_does_not_leave_the_others_waiting(codec, schedule, monkeypatch):
     def fail_at_first(audio, state):
-        if state.first_frame == 0:
+        if not isinstance(state.before, Handover):
             raise MemoryError
 
     spy_on(codec.model, "encode", monkeypatch, fail_at_first)
     schedule()
     with pytest.raises(MemoryError):
         codec.encode(film(2), RATE)
+
+
+def test_a_chunk_waits_for_one_tensor_and_not_for_the_whole_chunk_before_it():
+    handover, tensor = Handover(), torch.ones(1)
+    with ThreadPoolExecutor(2) as pool, closing(handover):
+        early, never = (pool.submit(handover.__getitem__, name) for name in ("early", "never"))
+        handover["early"] = tensor
+        assert early.result(60) is tensor and not never.done()
+    assert isinstance(never.exception(), KeyError)
 
 
 def test_a_wrong_item_is_named_by_its_place(codec):

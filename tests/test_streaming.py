@@ -7,6 +7,7 @@ import torch
 from sounds import RATE, clip, decibels, music, si_sdr, speech
 
 import vcnac
+from vcnac.model.state import POSITION, StreamingState
 from vcnac.runtime.resampling import Stretch, convert
 
 LAYOUTS = {1: "mono", 2: "stereo", 6: "5.1"}
@@ -66,10 +67,23 @@ def test_a_stream_matches_the_whole_an_hour_after_its_start(codec, rate):
     tokens = codec.encode(speech(1), RATE).tokens
     streamed, joined = codec.decoder(rate, "mono"), codec.decoder(rate, "mono", first_frame=90_000)
     whole = torch.cat([joined.push(tokens), joined.flush()], 1)
-    streamed._frames_done = streamed._state.first_frame = 90_000
+    streamed._frames_done = streamed._state[POSITION][0] = 90_000
     pieces = torch.cat([*map(streamed.push, tokens.split(7, 1)), streamed.flush()], 1)
     assert whole.abs().max() > 0.01
     assert torch.allclose(pieces[:, -whole.shape[1] :][:, 200:], whole[:, 200:], atol=1e-4)
+
+
+@torch.no_grad()
+def test_the_states_of_streams_at_different_positions_join_into_one_batch(codec):
+    tokens = codec.encode(music(0.6), RATE).tokens.T[None]
+    states, alone = [StreamingState(), StreamingState()], []
+    for state, frames in zip(states, (3, 8), strict=True):
+        codec.model.decode(tokens[:, :frames], 2, state)
+        alone.append(codec.model.decode(tokens[:, frames : frames + 4], 2, StreamingState(state.after)))
+    joined = {name: torch.cat([state.after[name] for state in states]) for name in states[0].after}
+    together = codec.model.decode(torch.cat([tokens[:, 3:7], tokens[:, 8:12]]), 2, StreamingState(joined))
+    assert joined[POSITION].tolist() == [3, 8]
+    torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=0)
 
 
 def test_decoding_survives_a_machine_that_rounds_differently(codec):

@@ -10,7 +10,7 @@ from vcnac.dsp import rates
 from vcnac.dsp.samples import as_samples, check_channels, check_peak, peak_of
 from vcnac.layouts import Layout
 from vcnac.model.base import Model
-from vcnac.model.state import StreamingState
+from vcnac.model.state import POSITION
 from vcnac.runtime import chunks
 from vcnac.runtime.batches import BatchItem, CodingBatch, DecodingBatch, EncodingBatch, route_in, route_out
 from vcnac.runtime.resampling import Stretch
@@ -21,7 +21,7 @@ DEFAULT_GATHER = 5
 
 class _Stream:
     def __init__(
-        self, model: Model, sample_rate: int, gather: int, state: StreamingState, effort: int = 1
+        self, model: Model, sample_rate: int, gather: int, state: dict[str, Tensor], effort: int = 1
     ) -> None:
         if not isinstance(gather, int | np.integer) or gather < 1:
             raise ValueError(f"gather must be a whole number of frames, 1 or more, not {gather!r}")
@@ -42,7 +42,7 @@ class _Stream:
     def _run(self, batch: CodingBatch) -> None:
         self._ended = "was interrupted"  # It stays so if the model's history is left half made.
         chunks.run([batch], self._chunk_size, self._model.device)
-        self._state, self._frames_done, self._ended = batch.state, batch.frames.stop, ""
+        self._state, self._frames_done, self._ended = dict(batch.state), batch.frames.stop, ""
 
 
 class StreamEncoder(_Stream):
@@ -53,7 +53,7 @@ class StreamEncoder(_Stream):
     ) -> None:
         rates.check_codebooks(codebooks, model.max_codebooks)
         rates.check_effort(effort)
-        super().__init__(model, sample_rate, gather, StreamingState(), effort)
+        super().__init__(model, sample_rate, gather, {}, effort)
         self._layout, self._codebooks, self._effort = layout, codebooks, effort
         self._held = [np.zeros((layout.channels, 0), np.float32)]
         self._samples = 0
@@ -96,9 +96,10 @@ class StreamDecoder(_Stream):
     def __init__(
         self, model: Model, sample_rate: int, layout: Layout, output: Layout, first_frame: int, gather: int
     ) -> None:
-        if not isinstance(first_frame, int | np.integer) or first_frame < 0:
-            raise ValueError(f"the first frame must be a whole number, 0 or more, not {first_frame!r}")
-        super().__init__(model, sample_rate, gather, StreamingState(int(first_frame)))
+        if not isinstance(first_frame, int | np.integer) or not 0 <= first_frame < 2**40:
+            raise ValueError(f"the first frame must be a whole number from 0 to 2**40, not {first_frame!r}")
+        position = torch.tensor([int(first_frame)], device=model.device)
+        super().__init__(model, sample_rate, gather, {POSITION: position})
         self._route, self._channels = route_out(layout, output, model.renders_layouts), output.channels
         self._held: np.ndarray | None = None
 

@@ -50,7 +50,8 @@ class ChannelAttention(nn.Module):
         frames, earlier = x.shape[2], self.window - 1
         projected = self.project(x).float().unflatten(-1, (3, self.heads, -1))
         query, key, value = projected.permute(3, 0, 4, 2, 1, 5)  # [batch, heads, frames, channels, dim]
-        key, value = state.prepend(self.key_norm(key), earlier, 2), state.prepend(value, earlier, 2)
+        key = state.of("keys").prepend(self.key_norm(key), earlier, 2)
+        value = state.of("values").prepend(value, earlier, 2)
 
         # Only differences of position matter, so each chunk may count from zero.
         positions = torch.arange(earlier + frames, device=x.device)[:, None, None]

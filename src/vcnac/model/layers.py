@@ -94,6 +94,6 @@ class CausalStack(nn.ModuleList):
         super().__init__(CausalBlock(width) for _ in range(blocks))
 
     def forward(self, x: Tensor, state: StreamingState) -> Tensor:
-        for block in self:
-            x = block(x, state)
+        for index, block in enumerate(self):
+            x = block(x, state.of(index))
         return x

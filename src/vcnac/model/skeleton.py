@@ -47,12 +47,13 @@ class Skeleton(nn.Module):
         """One latent [batch, frames, width] for all channels."""
         branches = branches + self._embeddings(self.embedding_in, branches.shape[1])
         if self.attention_in:
-            branches = self.attention_in(branches, state)
-        return normalised(self.fused_in(branches.sum(1) / branches.shape[1] ** 0.5, state))
+            branches = self.attention_in(branches, state.of("attention_in"))
+        return normalised(self.fused_in(branches.sum(1) / branches.shape[1] ** 0.5, state.of("fused_in")))
 
     def split(self, latent: Tensor, channels: int, state: StreamingState) -> Tensor:
-        branches = self.fused_out(latent, state)[:, None] + self._embeddings(self.embedding_out, channels)
-        return self.attention_out(branches, state) if self.attention_out else branches
+        latent = self.fused_out(latent, state.of("fused_out"))
+        branches = latent[:, None] + self._embeddings(self.embedding_out, channels)
+        return self.attention_out(branches, state.of("attention_out")) if self.attention_out else branches
 
     def _embeddings(self, table: Tensor, channels: int) -> Tensor:
         first = FIRST_EMBEDDING[channels] if self.renders_layouts else 0

@@ -1,47 +1,56 @@
 """What a causal network remembers from one chunk of a stream to the next."""
 
-from queue import SimpleQueue
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+POSITION = "position"
+"""Names the number [batch] of each stream's next frame."""
 
+
+@dataclass(frozen=True, eq=False)
 class StreamingState:
-    """Hands the last few steps of each tensor that a layer looks back on to the next chunk.
+    """A chunk reads named tensors from `before`, and leaves those for the next chunk in `after`.
 
-    Layers are told apart by the order in which they ask. A new state starts from zeros, so whole,
-    chunked and streamed audio take the same path through the model. A chunk waits for each layer's
-    steps only when it reaches that layer, so consecutive chunks can run at the same time.
+    A name is the path of scopes that leads to a layer, such as "finisher.block". A missing one stands for
+    zeros, so whole, chunked and streamed audio take the same path through the model. Every tensor's first
+    dimension runs over the batch, so the states of streams in one layout can be joined and split along it.
     """
 
-    def __init__(self, first_frame: int = 0, received: SimpleQueue[Tensor | None] | None = None) -> None:
-        self.first_frame = first_frame
-        """The chunk's position in the stream."""
-        self._received = received
-        self._sent: SimpleQueue[Tensor | None] = SimpleQueue()
+    before: dict[str, Tensor] = field(default_factory=dict)
+    after: dict[str, Tensor] = field(default_factory=dict)
+    name: str = ""
 
-    def following(self, frames: int) -> "StreamingState":
-        """For the next chunk, if this one has that many frames."""
-        return StreamingState(self.first_frame + frames, self._sent)
+    def of(self, part: str | int) -> "StreamingState":
+        """The scope of one part of a network."""
+        return StreamingState(self.before, self.after, f"{self.name}.{part}" if self.name else str(part))
 
     def prepend(self, x: Tensor, steps: int, dim: int) -> Tensor:
         """`x` with the `steps` steps that came before it along `dim`."""
-        if self._received is None:
-            shape = list(x.shape)
-            shape[dim] = steps
-            tail = x.new_zeros(shape)
-        elif (received := self._received.get()) is not None:
-            tail = received
-        else:
-            raise RuntimeError("an earlier chunk of this stream failed")
-        joined = torch.cat([tail, x], dim)
-        self._sent.put(joined.detach().narrow(dim, x.shape[dim], steps).clone())
+        shape = list(x.shape)
+        shape[dim] = steps
+        joined = torch.cat([self._read(self.name, x, shape), x], dim)
+        self._write(self.name, joined.detach().narrow(dim, x.shape[dim], steps).clone())
         return joined
 
     def delay(self, x: Tensor, dim: int) -> Tensor:
         """`x` one step earlier along `dim`."""
         return self.prepend(x, 1, dim).narrow(dim, 0, x.shape[dim])
 
-    def close(self) -> None:
-        """Ends the chunk, so that the next one does not wait for steps that will never come."""
-        self._sent.put(None)
+    def positions(self, batch: int, frames: int, device: torch.device) -> Tensor:
+        """[batch, frames]: the number of each of this chunk's frames in its stream."""
+        offsets = torch.arange(frames, device=device)
+        first = self._read(POSITION, offsets, [batch])
+        self._write(POSITION, first + frames)
+        return first[:, None] + offsets
+
+    def _read(self, name: str, like: Tensor, shape: list[int]) -> Tensor:
+        try:
+            return self.before[name]
+        except KeyError:
+            return like.new_zeros(shape)
+
+    def _write(self, name: str, tensor: Tensor) -> None:
+        assert name not in self.after, f"two layers keep their state as {name!r}; give each its own scope"
+        self.after[name] = tensor

@@ -2,6 +2,7 @@
 
 clips       packs whole clips into batches
 chunks      cuts batches into calls of the model, and runs those on the cores or the GPU
+handover    passes the model's state from one chunk to the next while both run
 batches     makes the model's input for any frames, and puts its results in place
 resampling  changes the rate and layout of any stretch of audio
 cores       holds the threads

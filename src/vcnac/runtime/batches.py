@@ -65,7 +65,8 @@ class CodingBatch(ABC):
     clips: list[BatchItem]
     frames: range
     """Counted from the start of the clips."""
-    state: StreamingState = field(default_factory=StreamingState)
+    state: dict[str, Tensor] = field(default_factory=dict)
+    """What the model left after the frames before these; once they have run, after these."""
 
     @property
     def channels(self) -> int:
@@ -164,7 +165,7 @@ class DecodingBatch(CodingBatch):
         audio = self.model.decode(given, self.channels, state)
         # The last chunk left off one reach early, and that sample looks back by another, plus rounding.
         overlap = 3 * max(reach(SAMPLE_RATE, clip.audio.rate) for clip in self.clips)
-        return state.prepend(audio, overlap, -1) if overlap else audio
+        return state.of("resampler").prepend(audio, overlap, -1) if overlap else audio
 
     def deliver(self, result: np.ndarray, frames: range) -> Iterator[Task]:
         stop = frames.stop * FRAME_SAMPLES - self.model.latency

@@ -15,6 +15,7 @@ from vcnac.model.state import StreamingState
 from vcnac.runtime.batches import CodingBatch
 from vcnac.runtime.cores import HostWorkers, do, finish, model_workers, worker_count
 from vcnac.runtime.devices import exact_turn_on_gpu
+from vcnac.runtime.handover import Handover
 
 # A chunk's size is counted in channel-frames: clips times channels times frames.
 CPU_CHUNK = 380
@@ -45,11 +46,12 @@ def chunk_size(model: Model, effort: int = 1) -> int:
 class Chunk:
     batch: CodingBatch
     frames: range
-    state: StreamingState
+    before: dict[str, Tensor]
+    after: Handover
 
     def compute(self, given: Tensor) -> Tensor:
         with torch.inference_mode(), torch.autocast(given.device.type, enabled=False):
-            return self.batch.compute(given, self.state)
+            return self.batch.compute(given, StreamingState(self.before, self.after))
 
 
 def run(batches: Iterable[CodingBatch], size: int, device: torch.device) -> None:
@@ -81,7 +83,7 @@ def run_side_by_side(batches: Iterable[CodingBatch], size: int) -> None:
 
 
 def _run_whole(chunk: Chunk) -> None:
-    with closing(chunk.state):
+    with closing(chunk.after):
         given = chunk.batch.blank(len(chunk.frames))
         do(chunk.batch.fill(given.numpy(), chunk.frames))
         do(chunk.batch.deliver(chunk.compute(given).numpy(), chunk.frames))
@@ -102,7 +104,7 @@ def run_in_turn(batches: Iterable[CodingBatch], size: int, device: torch.device)
         while upcoming:
             (chunk, given, filling), upcoming = upcoming, next(stages, None)
             finish(filling)
-            with exact_turn_on_gpu(), closing(chunk.state):
+            with exact_turn_on_gpu(), closing(chunk.after):
                 result = chunk.compute(given.to(device, non_blocking=pinned))
                 # This copy waits for the device, so no buffer is reused too soon.
                 result = torch.empty(result.shape, dtype=result.dtype, pin_memory=pinned).copy_(result)
@@ -119,5 +121,6 @@ def _split(batches: Iterable[CodingBatch], size: int, workers: int = 1) -> Itera
         count = min(frames, count + (-count % workers if count > workers else 0))
         for index in range(count):
             part = batch.frames[frames * index // count : frames * (index + 1) // count]
-            chunk, batch.state = Chunk(batch, part, batch.state), batch.state.following(len(part))
+            chunk = Chunk(batch, part, batch.state, Handover())
+            batch.state = chunk.after
             yield chunk

@@ -86,7 +86,7 @@ class Refiner(nn.Module):
         with torch.no_grad():
             # With the MDST it sees a partial's steady power, where the MDCT alone flickers with the phase.
             # If the focus has just moved, `before` is of other bins; the network learned to live with that.
-            before = state.delay(mean[..., -1:, :], 2) * level.fall
+            before = state.of("mean").delay(mean[..., -1:, :], 2) * level.fall
             sine = linear(torch.cat([before, mean], -2).flatten(-2), self.to_sine).float().view_as(mean)
             precision = exp(posterior.log_variance, -1)
             certainty, sine_certainty = ((precision * x).mul_(x).log1p_() for x in (mean, sine))
@@ -96,10 +96,10 @@ class Refiner(nn.Module):
             spectrum = torch.add(variance, certainty, alpha=0.5)
 
         hidden = hidden + self.read_spectrum(spectrum.flatten(-2))
-        hidden = self.block(hidden + self.read_channels(normalised(self._others(hidden))), state)
+        hidden = self.block(hidden + self.read_channels(normalised(self._others(hidden))), state.of("block"))
         patches = self.embed(_to_patches(features, self.context(normalised(hidden)))).flatten(0, 1)
-        for conv in self.convs:
-            patches = conv(patches, state)
+        for index, conv in enumerate(self.convs):
+            patches = conv(patches, state.of("convs").of(index))
         mask, change, sine_mask = _to_bins(
             self.head(patches).unflatten(0, hidden.shape[:2]), certainty
         ).unbind(3)
@@ -207,9 +207,8 @@ class Rounds(nn.Module):
             if not coder.left:
                 break
             if index:
-                posterior, hidden = self.refiners[min(index, len(self.refiners)) - 1](
-                    posterior, hidden, level, state
-                )
+                refiner = self.refiners[min(index, len(self.refiners)) - 1]
+                posterior, hidden = refiner(posterior, hidden, level, state.of(index))
             if index < self.config.focused_rounds:
                 rounds.append(self.narrow.plan(posterior, planned))
                 posterior = self.narrow.code(rounds[-1], stages, coder, focused_target)

@@ -52,7 +52,7 @@ class Level:
     @classmethod
     def from_index(cls, index: Tensor, state: StreamingState) -> "Level":
         now = index[:, None] * _STEP
-        recent = state.prepend(now, LEVEL_CONTEXT, -1).unfold(-1, LEVEL_CONTEXT + 1, 1)
+        recent = state.of("level").prepend(now, LEVEL_CONTEXT, -1).unfold(-1, LEVEL_CONTEXT + 1, 1)
         below_peak = (now - recent.amax(-1)).clamp(min=-12)
         rise = now - recent[..., -2]
         # At a stream's start the rise is the absolute level, which must not reach the networks.

@@ -101,7 +101,7 @@ class SpectralModel(Model):
         speaker_power = power.mean(-1) / level.amplitude[..., 0].square()
         ripple = self.stream_encoder.ripple(audio, level)
 
-        branches = self.stream_encoder(spectrum, speaker_power, ripple, level, state)
+        branches = self.stream_encoder(spectrum, speaker_power, ripple, level, state.of("stream_encoder"))
         guide, latent, vq_losses = self.skeleton.quantiser(self.skeleton.fuse(branches, state), codebooks)
         first = (level_index * PLACES + place) * SHAPES + guide[..., 0]
 
@@ -110,7 +110,9 @@ class SpectralModel(Model):
         coder = SearchingCoder(guide, codebooks - guide.shape[-1], beam, tokens_only)
         error = self.envelope.error(prior, power_of(target))
         corrected = self.envelope(prior, coder, error)
-        detail = self.rounds(corrected, level, focus, coder, state, target[..., 0, :, :CODED_BINS])
+        detail = self.rounds(
+            corrected, level, focus, coder, state.of("rounds"), target[..., 0, :, :CODED_BINS]
+        )
         tokens = torch.cat([first[..., None], guide[..., 1:], coder.tokens], -1)
         return Encoding(
             tokens,
@@ -135,26 +137,28 @@ class SpectralModel(Model):
 
         coder = ResidualCoder(rest)
         prior = self.envelope(self.prior(latent, channels, level, focus, state), coder)
-        detail = self.rounds(prior, level, focus, coder, state)
+        detail = self.rounds(prior, level, focus, coder, state.of("rounds"))
         return self.synthesise(detail, prior, level, focus, state)[0]
 
     def prior(
         self, latent: Tensor, channels: int, level: Level, focus: Focus, state: StreamingState
     ) -> Prior:
-        return self.stream_decoder(self.skeleton.split(latent, channels, state), level, focus, state)
+        branches = self.skeleton.split(latent, channels, state)
+        return self.stream_decoder(branches, level, focus, state.of("stream_decoder"))
 
     def synthesise(
         self, detail: Detail, prior: Prior, level: Level, focus: Focus, state: StreamingState
     ) -> tuple[Tensor, Tensor]:
         """Audio, and the shaper's log odds that each speaker is unused."""
-        finished, hidden = self.finisher(detail.focused, detail.hidden, level, state)
+        finished, hidden = self.finisher(detail.focused, detail.hidden, level, state.of("finisher"))
         uncoded = bounded(prior.log_variance[..., CODED_BINS:])
         log_variance = torch.cat([focus.put(detail.whole.log_variance, finished.log_variance), uncoded], -1)
         mean = F.pad(focus.put(detail.whole.mean, finished.mean), (0, BINS - CODED_BINS))
-        _, channels, frames, _ = hidden.shape
-        noise = self.noise(channels, state.first_frame, frames)
+        batch, channels, frames, _ = hidden.shape
+        noise = self.noise(channels, state.positions(batch, frames, hidden.device))
         rotated = torch.addcmul(mean, exp(log_variance, 0.5), noise, value=NOISE_FILL)
 
         gain = level.amplitude * level.audible[..., None, None]
-        audio = self.mdct.inverse(rotate(rotated, prior.angle, inverse=True) * gain, level.audible, state)
-        return self.shaper(audio, hidden, prior.ripple, level, state)
+        speakers = rotate(rotated, prior.angle, inverse=True) * gain
+        audio = self.mdct.inverse(speakers, level.audible, state.of("mdct"))
+        return self.shaper(audio, hidden, prior.ripple, level, state.of("shaper"))

@@ -35,10 +35,9 @@ class Noise(nn.Module):
         super().__init__()
         self.register_buffer("signs", torch.randint(2, (self.PERIOD + SUBFRAMES * BINS,)).char() * 2 - 1)
 
-    def forward(self, channels: int, first_frame: int, frames: int) -> Tensor:
-        """[channels, frames, subframes, bins]"""
-        frame = first_frame + torch.arange(frames, device=self.signs.device)
-        draw = frame * MAX_CHANNELS + torch.arange(channels, device=frame.device)[:, None]
+    def forward(self, channels: int, positions: Tensor) -> Tensor:
+        """The frames' positions [batch, frames] to [batch, channels, frames, subframes, bins]."""
+        draw = positions[:, None] * MAX_CHANNELS + torch.arange(channels, device=positions.device)[:, None]
         rows = self.signs.unfold(0, SUBFRAMES * BINS, 1)[draw * self.STRIDE % self.PERIOD]
         return rows.float().unflatten(-1, (SUBFRAMES, BINS))
 
@@ -62,14 +61,14 @@ class Shaper(nn.Module):
         self, audio: Tensor, hidden: Tensor, prior_ripple: Tensor, level: Level, state: StreamingState
     ) -> tuple[Tensor, Tensor]:
         """The shaped audio, and the log odds [batch, channels, frames] that a speaker is unused."""
-        spectrum = self.short_time(state.prepend(audio, CELL_HOP, -1))
+        spectrum = self.short_time(state.of("input").prepend(audio, CELL_HOP, -1))
         with torch.no_grad():
             power = self.bands.mean(spectrum.square()).unflatten(2, (-1, CELLS)) * (
                 2 / level.amplitude.square()
             )
             envelope, ripple = log_power(power), ripple_of(power)
         hidden = rotate(hidden, inverse=True) + self.embed(as_feature(envelope + ripple).flatten(-2))
-        out = self.head(normalised(self.blocks(hidden, state)))
+        out = self.head(normalised(self.blocks(hidden, state.of("blocks"))))
         offset, own, guided = out[..., 1:].unflatten(-1, (3, CELLS, -1)).unbind(-3)
         gain = (
             (0.3 * offset + 0.1 * (own * ripple + guided * (self.from_guide.spread(prior_ripple) - ripple)))
@@ -81,5 +80,5 @@ class Shaper(nn.Module):
         gain = torch.lerp(torch.ones_like(gain), gain, level.audible[..., None, None])
         if not self.training:
             gate = (2 - unused).clamp(0, 1)
-            gain = gain * torch.lerp(state.delay(gate, -1), gate, level.audible)[..., None, None]
+            gain = gain * torch.lerp(state.of("gate").delay(gate, -1), gate, level.audible)[..., None, None]
         return self.short_time.inverse(spectrum * self.bands.spread(gain).flatten(2, 3), state), unused

@@ -32,7 +32,7 @@ def lapped_window(hop: int) -> Tensor:
 def overlap_add(windows: Tensor, state: StreamingState) -> Tensor:
     """[..., steps, 2 * hop] to [..., steps, hop]: each first half plus the second half before it."""
     first, second = windows.chunk(2, -1)
-    return first + state.delay(second, -2)
+    return first + state.of("overlap").delay(second, -2)
 
 
 class MDCT(nn.Module):
@@ -86,7 +86,7 @@ class MDCT(nn.Module):
         packed = torch.fft.fft(shuffled * self.after) * self.before
         windows = torch.cat([packed.real, packed.imag], -1) * self.window
         now = audible.repeat_interleave(SUBFRAMES, -1)[..., None]
-        change = now - state.delay(now, -2)
+        change = now - state.of("audible").delay(now, -2)
         gain = 1 + change.relu() * (self.edge_gain - 1) + (-change).relu() * (self.edge_gain.flip(0) - 1)
         return (overlap_add(windows, state) * gain).flatten(-2)
 

@@ -47,9 +47,10 @@ class WaveformModel(Model):
     def decode(self, tokens: Tensor, channels: int, state: StreamingState) -> Tensor:
         audible = tokens.any(-1).float()[:, None, :, None]
         branches = self.split(self.skeleton.quantiser.decode(tokens), channels, state) * audible
-        audio = self.synthesise(state.prepend(branches, 2 * REACH_FRAMES, 2), channels)
+        audio = self.synthesise(state.of("branches").prepend(branches, 2 * REACH_FRAMES, 2), channels)
         frames = audio[..., self.latency : -self.latency].unflatten(-1, (-1, FRAME_SAMPLES))
-        return (frames * state.prepend(audible, REACH_FRAMES, 2)[:, :, :-REACH_FRAMES]).flatten(-2)
+        audible = state.of("audible").prepend(audible, REACH_FRAMES, 2)[:, :, :-REACH_FRAMES]
+        return (frames * audible).flatten(-2)
 
     def analyse(self, audio: Tensor) -> Tensor:
         """[batch, channels, samples] to branches. Only the channels present cost anything."""
