@@ -1,6 +1,5 @@
 """Runs batches through the model a chunk of frames at a time, keeping every core or the GPU busy."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
@@ -16,6 +15,7 @@ from vcnac.runtime.batches import CodingBatch
 from vcnac.runtime.cores import HostWorkers, do, finish, model_workers, worker_count
 from vcnac.runtime.devices import exact_turn_on_gpu
 from vcnac.runtime.handover import Handover
+from vcnac.runtime.prefetch import bounded_map
 
 # A chunk's size is counted in channel-frames: clips times channels times frames.
 CPU_CHUNK = 380
@@ -67,19 +67,15 @@ def run_side_by_side(batches: Iterable[CodingBatch], size: int) -> None:
     batches, workers = iter(batches), worker_count()
     leading = list(islice(batches, 2))  # Only a lone batch must be cut so that the cores get equal shares.
     chunks = _split(chain(leading, batches), size, workers if len(leading) == 1 else 1)
-    first = deque(islice(chunks, workers))
+    first = list(islice(chunks, workers))
     if len(first) <= 1:  # One chunk or one core: threads would only cost time.
         for chunk in chain(first, chunks):
             _run_whole(chunk)
         return
     with model_workers(len(first)) as pool:
         # Chunks start in order and none is cancelled, so the one that a chunk waits for is always under way.
-        running = deque(pool.submit(_run_whole, chunk) for chunk in first)
-        for chunk in chunks:
-            running.append(pool.submit(_run_whole, chunk))
-            if len(running) > 2 * workers:
-                running.popleft().result()
-        finish(running)
+        for _ in bounded_map(pool, _run_whole, chain(first, chunks), 2 * workers):
+            pass
 
 
 def _run_whole(chunk: Chunk) -> None:
