@@ -6,8 +6,7 @@ import torch
 
 import vcnac
 from vcnac.model.config import ModelConfig
-from vcnac.model.spectral import SpectralModel
-from vcnac.model.weights import save_model
+from vcnac.model.weights import build_model, save_model
 
 # Two test processes run side by side, and OpenMP's threads are very slow when they share a core.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -21,16 +20,20 @@ def codec():
     return vcnac.load(device="cpu")
 
 
-@pytest.fixture(scope="session")
-def tiny_model(tmp_path_factory):
+def lively_model(config):
     """An untrained model in which every path carries signal."""
     torch.manual_seed(0)
-    model = SpectralModel(TINY)
+    model = build_model(config)
     for parameter in model.parameters():
         if not parameter.any():
             torch.nn.init.normal_(parameter, std=0.03)
+    return model
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
     path = tmp_path_factory.mktemp("tiny") / "model.safetensors"
-    save_model(model, path)
+    save_model(lively_model(TINY), path)
     return path
 
 

@@ -10,13 +10,16 @@ import torch.nn.functional as F
 
 import vcnac
 from vcnac.model import weights
+from vcnac.model.config import stored_config
 from vcnac.model.shipped import FILE_NAME, shipped_path
 from vcnac.model.spectral.allocation import water_fill
 from vcnac.model.spectral.codebooks import DetailCodebooks
-from vcnac.model.spectral.header import CODED_BINS, FOCUS_BINS, Focus, choose_focus
+from vcnac.model.spectral.header import Focus, choose_focus
 from vcnac.model.spectral.panning import rotate
 from vcnac.model.spectral.transforms import MDCT, ShortTime, mdst_from_mdct
 from vcnac.model.state import StreamingState
+
+V1 = stored_config({})
 
 
 @pytest.fixture(autouse=True)
@@ -33,19 +36,20 @@ def test_the_mdct_is_exact_to_both_ends_of_a_stream():
 
 
 def test_a_first_subframe_s_mdst_follows_from_the_mdct():
-    cosine, sine = MDCT()(torch.randn(5 * 960))[..., 160 : 160 + FOCUS_BINS].unbind(1)
-    estimate = mdst_from_mdct(FOCUS_BINS) @ cosine.flatten(0, 1)[1:].flatten()
+    cosine, sine = MDCT()(torch.randn(5 * 960))[..., 160 : 160 + V1.focus_bins].unbind(1)
+    estimate = mdst_from_mdct(V1.focus_bins) @ cosine.flatten(0, 1)[1:].flatten()
     assert torch.allclose(estimate[16:176].abs(), sine[1, 0, 16:176].abs(), atol=0.05)
 
 
 def test_the_focus_moves_to_a_loud_high_band():
     power = torch.ones(1, 2, 960)
     power[0, 1, 600] = 1e4
-    focus = Focus(choose_focus(power)[:, None])
-    spectrum = power[:, None, :, None]
+    focus = Focus(choose_focus(power, V1)[:, None], V1)
     assert focus.place.tolist() == [[[0, 3]]]
-    assert focus.take(spectrum).max() == 1e4
-    assert torch.equal(focus.put(spectrum, focus.take(spectrum)), spectrum)
+    numbers, inside = torch.arange(1.0, 961).expand(1, 1, 2, 1, 960), torch.zeros(1, 1, 2, 1, 960, dtype=bool)
+    inside[:, :, 0, :, :192] = inside[:, :, 1, :, 480:672] = True
+    assert torch.equal(focus.take(numbers).flatten(), numbers[inside])
+    assert torch.equal(focus.put(numbers, -focus.take(numbers)), numbers.where(~inside, -numbers))
 
 
 def test_the_short_time_transform_is_exact():
@@ -65,16 +69,16 @@ def test_rotation_gives_mid_and_side_and_can_be_undone():
 
 @pytest.mark.parametrize("spread", [0.5, 3, 8])
 def test_water_filling_finds_the_level(spread):
-    importance = torch.randn(3, 2, 4, 2, CODED_BINS) * spread
+    importance = torch.randn(3, 2, 4, 2, V1.coded_bins) * spread
     rate, water = water_fill(importance, 120)
     assert torch.allclose(rate.sum((1, 3, 4)), torch.tensor(120.0))
     assert torch.allclose((importance - water).relu().sum((1, 3, 4)) / 2, torch.tensor(120.0), rtol=0.05)
 
 
-@pytest.mark.parametrize("bins", [FOCUS_BINS, CODED_BINS])
+@pytest.mark.parametrize("bins", [V1.focus_bins, V1.coded_bins])
 @pytest.mark.parametrize("channels", [1, 6])
 def test_detail_stages_come_near_the_rate_distortion_bound(channels, bins):
-    codebooks, stages, active = DetailCodebooks(10, bins), range(10), 100
+    codebooks, stages, active = DetailCodebooks(V1, 10, bins), range(10), 100
     target = torch.randn(2, channels, 100, 2, bins)
     rate = torch.zeros_like(target)
     rate[:, -1, :, 0, :active] = 6 / active

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import TINY
+from conftest import TINY, lively_model
 from sounds import RATE, clip, film, music, round_trip, si_sdr, speech
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -127,11 +127,11 @@ def test_mono_is_a_sixth_of_the_branch_work_of_surround(small):
     ids=["no attention", "no embeddings", "concatenation"],
 )
 def test_each_ablation_trains_and_codes(base, ablation):
-    model = build_model(replace(base, **ablation))
+    model = lively_model(replace(base, **ablation))
     terms = Objective(model, SMALL.loss, False)(Batch(torch.from_numpy(music(0.13))[None], 26, MONO)).terms
     sum(terms.values()).backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
-    assert model.skeleton.embedding_out.grad.any() <= ablation.get("embeddings", True)
+    assert model.skeleton.embedding_out.grad.any() == ablation.get("embeddings", True)
     assert round_trip(vcnac.Codec(model.eval(), ""), clip(2, 0.1)).shape == (2, 4800)
 
 

@@ -20,7 +20,6 @@ import vcnac
 from vcnac import Codes, tokens
 from vcnac.model.config import ModelConfig
 from vcnac.model.shipped import SHIPPED
-from vcnac.model.spectral.model import SHAPES
 from vcnac.model.waveform import WaveformModel
 from vcnac.tokens import shards, writer
 
@@ -220,7 +219,7 @@ def test_the_latents_are_the_quantisers_input_and_output(codec, channels):
         tokens.continuous_latent(codec, audio, RATE),
     )
     found, quantised, _ = codec.model.skeleton.quantiser(latent[None], guides)
-    entries = torch.cat([codes.tokens[:1] % SHAPES, codes.tokens[1:guides]])
+    entries = torch.cat([codes.tokens[:1] % codec.model.config.first_stage_entries, codes.tokens[1:guides]])
     same = (entries == found[0].T).all(0)
     assert same.float().mean() > 0.95
     assert torch.allclose(tokens.quantised_latent(codec, codes)[same], quantised[0, same], atol=1e-4)

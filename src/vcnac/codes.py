@@ -61,7 +61,7 @@ class Codes:
 
 
 def checked_tokens(tokens: Tensor | ArrayLike) -> Tensor:
-    """`tokens` as an int64 tensor [codebooks, frames], if every one names an entry of its codebook."""
+    """`tokens` as an int64 tensor [codebooks, frames], if every one fits the room that files give it."""
     if not isinstance(tokens, Tensor):
         array = np.asarray(tokens)
         if array.dtype.kind not in "iu":
@@ -74,11 +74,17 @@ def checked_tokens(tokens: Tensor | ArrayLike) -> Tensor:
             f"tokens must be [codebooks, frames] with 1 or more codebooks, not {list(tokens.shape)}"
         )
     tokens = tokens.long()
-    entries = tokens.new_tensor(rates.codebook_sizes(len(tokens)))
+    check_entries(tokens, rates.codebook_sizes(len(tokens)))
+    return tokens
+
+
+def check_entries(tokens: Tensor, sizes: list[int]) -> None:
+    """Tokens [codebooks, frames] must fit codebooks of these sizes, or the first few of them."""
+    rates.check_codebooks(len(tokens), len(sizes))
+    entries = tokens.new_tensor(sizes[: len(tokens)])
     if len(wrong := ((tokens < 0) | (tokens >= entries[:, None])).nonzero()):
         row, frame = wrong[0].tolist()
         raise ValueError(
             f"token {int(tokens[row, frame])} of frame {frame} is outside codebook {row}, "
             f"which runs from 0 to {int(entries[row]) - 1}"
         )
-    return tokens

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from vcnac.codes import checked_tokens
+from vcnac.codes import check_entries, checked_tokens
 from vcnac.dsp import rates
 from vcnac.dsp.samples import as_samples, check_channels, check_peak, peak_of
 from vcnac.layouts import Layout
@@ -106,8 +106,9 @@ class StreamDecoder(_Stream):
     def push(self, tokens: Tensor | ArrayLike) -> Tensor:
         """Tokens [codebooks, frames] to audio [channels, samples ready]."""
         self._check_open()
-        new = checked_tokens(tokens).numpy(force=True)
-        rates.check_codebooks(len(new), self._model.max_codebooks)
+        tokens = checked_tokens(tokens)
+        check_entries(tokens, self._model.config.codebook_sizes)
+        new = tokens.numpy(force=True)
         held = new[:, :0] if self._held is None else self._held
         if len(held) != len(new):
             raise ValueError(f"this stream has {len(held)} codebooks, not {len(new)}")

@@ -16,7 +16,7 @@ LAYER_SCALE = 0.2
 def rotary(x: Tensor, positions: Tensor) -> Tensor:
     """Rotary position embedding on the first half of the last dimension."""
     quarter = x.shape[-1] // 4
-    angle = positions * exp(torch.arange(quarter, device=x.device), -math.log(10_000) / quarter)
+    angle = positions * exp(torch.arange(quarter, device=x.device).float(), -math.log(10_000) / quarter)
     cos, sin = angle.cos(), angle.sin()
     a, b, rest = x.split([quarter, quarter, x.shape[-1] - 2 * quarter], -1)
     return torch.cat([a * cos - b * sin, a * sin + b * cos, rest], -1)

@@ -1,5 +1,6 @@
 """Residual vector quantisation with a low-dimensional cosine lookup."""
 
+import math
 from collections.abc import Sequence
 from typing import cast
 
@@ -13,8 +14,9 @@ FIRST_STEP, LEFT_OVER = 1.5, 0.66
 """For 4096 random entries in 16 dimensions: about the best gain, and the share of a slice that it leaves."""
 
 
-def _argmax(scores: Tensor, group: int = 64) -> Tensor:
+def _argmax(scores: Tensor) -> Tensor:
     """In two steps, since on a CPU `amax` is vectorised and `argmax` is not."""
+    group = math.gcd(scores.shape[-1], 64)
     groups = scores.unflatten(-1, (-1, group))
     best = groups.amax(-1).argmax(-1)
     return best * group + groups.gather(-2, best[..., None, None].expand(*best.shape, 1, group))[

@@ -12,7 +12,6 @@ from vcnac.model.layers import CausalBlock, CausalStack, Dense, normalised
 from vcnac.model.rvq import ResidualQuantiser
 from vcnac.model.state import StreamingState
 
-MAX_CHANNELS = 6
 EMBEDDING_SCALE = 8
 """The embeddings are small and must grow fast: nothing else tells the branches apart."""
 FIRST_EMBEDDING = {1: 0, 2: 1, 6: 3}
@@ -28,7 +27,7 @@ class Skeleton(nn.Module):
     def __init__(self, config: ModelConfig, entries: Sequence[int], renders_layouts: bool = False) -> None:
         super().__init__()
         self.config, self.renders_layouts, width = config, renders_layouts, config.width
-        count = FIRST_EMBEDDING[MAX_CHANNELS] + MAX_CHANNELS if renders_layouts else MAX_CHANNELS
+        count = config.max_channels + (max(FIRST_EMBEDDING.values()) if renders_layouts else 0)
         self.embedding_in, self.embedding_out = (
             nn.Parameter(nn.init.orthogonal_(torch.empty(count, width), gain=0.5)[:, None]) for _ in range(2)
         )
@@ -65,13 +64,13 @@ class ConcatenatingSkeleton(Skeleton):
 
     def __init__(self, config: ModelConfig, entries: Sequence[int]) -> None:
         super().__init__(config, entries)
-        self.join = Dense(MAX_CHANNELS * config.width, config.width)
-        self.part = Dense(config.width, MAX_CHANNELS * config.width)
+        self.join = Dense(config.max_channels * config.width, config.width)
+        self.part = Dense(config.width, config.max_channels * config.width)
 
     def fuse(self, branches: Tensor, state: StreamingState) -> Tensor:
-        padded = F.pad(branches, (0, 0, 0, 0, 0, MAX_CHANNELS - branches.shape[1]))
+        padded = F.pad(branches, (0, 0, 0, 0, 0, self.config.max_channels - branches.shape[1]))
         return super().fuse(self.join(padded.transpose(1, 2).flatten(-2)).float()[:, None], state)
 
     def split(self, latent: Tensor, channels: int, state: StreamingState) -> Tensor:
         parts = self.part(super().split(latent, 1, state)[:, 0]).float()
-        return parts.unflatten(-1, (MAX_CHANNELS, -1)).transpose(1, 2)[:, :channels]
+        return parts.unflatten(-1, (self.config.max_channels, -1)).transpose(1, 2)[:, :channels]

@@ -15,12 +15,11 @@ from torch.overrides import TorchFunctionMode
 
 from vcnac.errors import naming
 from vcnac.model.base import Model
-from vcnac.model.config import ModelConfig
+from vcnac.model.config import ModelConfig, stored_config
 from vcnac.model.shipped import model_path
 from vcnac.model.spectral import SpectralModel
 from vcnac.model.waveform import WaveformModel
 from vcnac.storage.atomic import atomic_write
-from vcnac.storage.settings import updated
 
 VERSION = 1
 _MISMATCH = "its weights do not match its config"
@@ -51,7 +50,7 @@ def load_model(model: str | Path | None) -> tuple[Model, str]:
         model_id = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     description, tensors = read_described(path, "model", VERSION)
     with naming(path):
-        return _restored(updated(ModelConfig(), description.get("config")), tensors).eval(), model_id
+        return _restored(stored_config(description.get("config")), tensors).eval(), model_id
 
 
 def _restored(config: ModelConfig, tensors: dict[str, Tensor]) -> Model:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from vcnac.codes import Codes
+from vcnac.codes import Codes, check_entries
 from vcnac.dsp import rates
 from vcnac.dsp.samples import as_samples, check_channels, check_peak, peak_of
 from vcnac.errors import naming
@@ -63,7 +63,7 @@ def decode_clips(
             if not isinstance(codes, Codes):
                 raise ValueError("decode takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
             model = model_for(codes)
-            rates.check_codebooks(len(codes.tokens), model.max_codebooks)
+            check_entries(codes.tokens, model.config.codebook_sizes)
             source = layout_named(codes.layout)
             route = route_out(source, layout or source, model.renders_layouts)
         audio = Stretch(np.empty(((layout or source).channels, codes.samples), np.float32), codes.sample_rate)

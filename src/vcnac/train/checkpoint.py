@@ -7,6 +7,7 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
+from vcnac.model.config import stored_config
 from vcnac.model.weights import read_described
 from vcnac.storage.atomic import atomic_write
 from vcnac.storage.settings import updated
@@ -47,5 +48,6 @@ class Checkpoint:
         for path, tensor in tensors.items():
             part, name = path.split("/", 1)
             parts.setdefault(part, {})[name] = tensor
-        config = updated(TrainConfig(), description["config"])
+        settings = description["config"]
+        config = updated(TrainConfig(model=stored_config(settings.pop("model"))), settings)
         return cls(config, description["origin"], description["guide_steps"], description["step"], parts)

@@ -1,5 +1,7 @@
 """A training pass through the spectral model, and the losses of its guide and detail stages."""
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,7 +10,7 @@ from vcnac.model.spectral import SpectralModel
 from vcnac.model.spectral.detail import Round
 from vcnac.model.spectral.envelope import QUIET
 from vcnac.model.spectral.guide import Prior
-from vcnac.model.spectral.header import CODED_BINS, Focus, Level
+from vcnac.model.spectral.header import Level
 from vcnac.model.spectral.model import Encoding
 from vcnac.model.spectral.panning import measure_panning, rotate
 from vcnac.model.spectral.transforms import log_power, power_of
@@ -66,7 +68,11 @@ def _other_layout_error(model: SpectralModel, encoding: Encoding, batch: Batch) 
     few, channels = batch.few, batch.other_layout.channels
     level = Level(**{name: x[:few] for name, x in vars(encoding.level).items()})
     prior = model.prior(
-        encoding.latent[:few], channels, level, Focus(encoding.focus.place[:few]), StreamingState()
+        encoding.latent[:few],
+        channels,
+        level,
+        replace(encoding.focus, place=encoding.focus.place[:few]),
+        StreamingState(),
     )
     with torch.autocast(batch.audio.device.type, enabled=False):
         spectrum = batch.in_other_layout(encoding.spectrum[:few])
@@ -76,7 +82,7 @@ def _other_layout_error(model: SpectralModel, encoding: Encoding, batch: Batch) 
 
 def _code_length(rounds: list[Round], encoding: Encoding) -> Tensor:
     """Nats a frame to code each round's error at its water level, given the variances believed."""
-    lengths, target = [], encoding.target[..., :CODED_BINS]
+    lengths, target = [], encoding.target[..., : encoding.focus.config.coded_bins]
     for index, round_ in enumerate(rounds):
         # Before any detail the quadrature part is as good a sample of the error, and halves the noise.
         wanted = target[..., 0, :, :] if index else power_of(target)

@@ -6,16 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vcnac.model.config import ModelConfig
 from vcnac.model.layers import exp
 from vcnac.model.spectral.transforms import BIN_HERTZ, Bands, log_power
 
-BANDS_PER_NEPER = 7.8
-MASKING = 0.35
-"""0 would make the error white; 1 would shape it like the signal."""
-LOW_FREQUENCY_TILT = 0.4
 SOFTNESS = 0.15
-MAX_STAGE_NATS = 0.35
-"""A sign cannot tell more than this about one coefficient without losing track of it."""
 
 _FRAME = (1, 3, 4)
 
@@ -28,23 +23,26 @@ class MaskingRule(nn.Module):
 
     tilt: Tensor
 
-    def __init__(self, bins: int) -> None:
+    def __init__(self, config: ModelConfig, bins: int) -> None:
         super().__init__()
+        self.exponent, self.across_channels = config.masking_exponent, config.masking_across_channels
         top_hz = BIN_HERTZ * bins
-        self.bands = Bands(bins, 1 + round(BANDS_PER_NEPER * math.log1p(top_hz / 700)), top_hz)
+        self.bands = Bands(bins, 1 + round(config.masking_bands_per_neper * math.log1p(top_hz / 700)), top_hz)
         density = -torch.log1p(self.bands.mean(torch.linspace(0, top_hz, bins)) / 700)
-        self.register_buffer("tilt", LOW_FREQUENCY_TILT * density, persistent=False)
+        self.register_buffer("tilt", config.masking_tilt * density, persistent=False)
 
     def forward(self, mean: Tensor, log_variance: Tensor) -> Tensor:
         loudness = self.bands.mean(torch.addcmul(exp(log_variance), mean, mean))
-        loudness = (loudness + loudness.mean(1, keepdim=True)) / 2  # channels partly mask each other
-        return self.bands.spread(self.tilt - MASKING * log_power(loudness))
+        loudness = (1 - self.across_channels) * loudness + self.across_channels * loudness.mean(
+            1, keepdim=True
+        )
+        return self.bands.spread(self.tilt - self.exponent * log_power(loudness))
 
 
-def allocate_bits(importance: Tensor, stages: int, stage_nats: float) -> tuple[Tensor, Tensor]:
+def allocate_bits(importance: Tensor, stages: int, config: ModelConfig) -> tuple[Tensor, Tensor]:
     """The nats that each of so many stages spends on each coefficient, and the water level."""
-    nats, water = water_fill(importance, stages * stage_nats)
-    return nats.div_(stages).clamp_(max=MAX_STAGE_NATS), water
+    nats, water = water_fill(importance, stages * config.stage_nats)
+    return nats.div_(stages).clamp_(max=config.max_stage_nats), water
 
 
 def water_fill(importance: Tensor, nats: float) -> tuple[Tensor, Tensor]:
@@ -70,7 +68,7 @@ def _rough_level(importance: Tensor, volume: float, step: float = 0.25, steps: i
         -1, depth, top.new_ones(()).expand_as(depth)
     )
     counts = counts.sum(1, keepdim=True)
-    depths = (torch.arange(steps, device=top.device) + 0.5) * step
+    depths = (torch.arange(steps, dtype=top.dtype, device=top.device) + 0.5) * step
     # The top k alone would put the level at (their sum - volume) / k. The true level is the highest.
     below_top = (((counts * depths).cumsum(-1) + volume) / counts.cumsum(-1)).amin(-1)
     return top - below_top[..., None, None]

@@ -1,8 +1,8 @@
 """The detail codebooks: each token moves every coefficient of a frame one step up or down.
 
-A stage's 4096 codewords are the rows of a 2048-point Hadamard matrix and their negatives, scrambled by
-stored signs. That matrix is the Kronecker product of two small ones, so with the coefficients laid out on
-a grid, scoring every codeword takes two small matrix products. All channels share one codeword.
+With 12 bits, a stage's 4096 codewords are the rows of a 2048-point Hadamard matrix and their negatives,
+scrambled by stored signs. That matrix is the Kronecker product of two small ones, so with the coefficients
+laid out on a grid, scoring every codeword takes two small matrix products. All channels share one codeword.
 """
 
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from vcnac.model.config import ModelConfig
 from vcnac.model.layers import exp, linear, root
-from vcnac.model.skeleton import MAX_CHANNELS
 from vcnac.model.spectral.transforms import SUBFRAMES
 
-ROWS, COLUMNS = 32, 64
+ROWS = 32
 CHANNEL_OFFSET = 7
 """Channels read the same table of signs, this many stages apart."""
 
@@ -45,16 +45,20 @@ class DetailCodebooks(nn.Module):
     rows: Tensor
     columns: Tensor
 
-    def __init__(self, stages: int, bins: int) -> None:
+    def __init__(self, config: ModelConfig, stages: int, bins: int) -> None:
         super().__init__()
+        self.size = size = 2**config.token_bits // (2 * ROWS)
+        """Of the second Hadamard matrix. A token names a row of each, and a sign."""
         self.slots = SUBFRAMES * bins // ROWS
         """Grid columns that one channel's coefficients fill."""
         # Both tables are stored with the weights: a token must not depend on a random generator.
         self.register_buffer("order", torch.randperm(ROWS * self.slots).short())
-        signs = torch.randint(2, (stages + MAX_CHANNELS * CHANNEL_OFFSET, ROWS, self.slots), dtype=torch.int8)
+        signs = torch.randint(
+            2, (stages + config.max_channels * CHANNEL_OFFSET, ROWS, self.slots), dtype=torch.int8
+        )
         self.register_buffer("signs", signs * 2 - 1)
         # In this order, even the first dozen columns keep all the rows well apart.
-        columns = hadamard(COLUMNS)[:, [pow(11, i, 67) % COLUMNS for i in range(MAX_CHANNELS * self.slots)]]
+        columns = hadamard(size)[:, [pow(11, i, 67) % size for i in range(config.max_channels * self.slots)]]
         self.register_buffer("rows", hadamard(ROWS), persistent=False)
         self.register_buffer("columns", torch.cat([columns, -columns]), persistent=False)
 
@@ -80,7 +84,9 @@ class DetailCodebooks(nn.Module):
         frame = torch.arange(frames, device=target.device)
         total, tokens = target.new_zeros(1, frames), frame.new_zeros(1, frames, 0)
         for signs in self._signs(stages, slots)[:, :, None, None]:
-            scores = linear((self.rows @ (residual * signs).flatten(1)).view_as(residual), columns[:COLUMNS])
+            scores = linear(
+                (self.rows @ (residual * signs).flatten(1)).view_as(residual), columns[: self.size]
+            )
             # Two winners rarely share a row, and a row's maximum is far cheaper than a full ranking.
             total, best = (total + scores.abs().amax(-1)).flatten(0, 1).topk(beam, 0)
             row, parent = best // scores.shape[1], best % scores.shape[1]
@@ -88,7 +94,7 @@ class DetailCodebooks(nn.Module):
             column = torch.cat([in_row, -in_row], -1).argmax(-1)
             if beam > 1:
                 residual, tokens = residual[:, parent, frame], tokens[parent, frame]
-            tokens = torch.cat([tokens, (row * 2 * COLUMNS + column)[..., None]], -1)
+            tokens = torch.cat([tokens, (row * 2 * self.size + column)[..., None]], -1)
             codeword = self.rows[:, row, None] * columns[column]
             residual.addcmul_(pull, codeword.mul_(signs), value=-1).mul_(shrink)
             pull.mul_(keep)
@@ -97,8 +103,8 @@ class DetailCodebooks(nn.Module):
     def decode(self, tokens: Tensor, steps: Steps, stages: range) -> Tensor:
         """The sum of the steps that `tokens` [batch, frames, stages] name."""
         slots, by_stage = steps.rate.shape[-1], tokens.flatten(0, 1).T
-        rows = self.rows[:, by_stage // (2 * COLUMNS), None].unbind(1)
-        columns = self.columns[by_stage % (2 * COLUMNS), :slots]
+        rows = self.rows[:, by_stage // (2 * self.size), None].unbind(1)
+        columns = self.columns[by_stage % (2 * self.size), :slots]
         signs = self._signs(stages, slots)[:, :, None]
         total = torch.zeros_like(steps.shrink)
         for stage in reversed(range(len(stages))):

@@ -11,12 +11,11 @@ from vcnac.model.layers import CausalBlock, Dense, Head, exp, linear, normalised
 from vcnac.model.spectral.allocation import MaskingRule, allocate_bits
 from vcnac.model.spectral.codebooks import DetailCodebooks, ResidualCoder
 from vcnac.model.spectral.guide import Prior
-from vcnac.model.spectral.header import CODED_BINS, FOCUS_BINS, Focus, Level
+from vcnac.model.spectral.header import Focus, Level
 from vcnac.model.spectral.transforms import SUBFRAMES, as_feature, bounded, mdst_from_mdct
 from vcnac.model.state import StreamingState
 
 PATCH_BINS = 8
-PATCHES = FOCUS_BINS // PATCH_BINS
 FEATURES, CONTEXT, OUTPUTS = 5, 16, 3
 
 
@@ -66,17 +65,17 @@ class Refiner(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        width, local = config.width, config.patch_width
+        width, local, bins = config.width, config.patch_width, config.focus_bins
         self.sees_all = config.attention
-        self.read_spectrum = Dense(SUBFRAMES * FOCUS_BINS, width)
+        self.read_spectrum = Dense(SUBFRAMES * bins, width)
         self.read_channels = Dense(width, width)
         self.block = CausalBlock(width, expansion=1)
-        self.context = Dense(width, PATCHES * CONTEXT)
+        self.context = Dense(width, bins // PATCH_BINS * CONTEXT)
         self.embed = Dense(FEATURES * SUBFRAMES * PATCH_BINS + CONTEXT, local)
         self.convs = nn.ModuleList([PatchConv(local, frames=2), PatchConv(local, frames=1)])
         self.head = Head(local, OUTPUTS * SUBFRAMES * (PATCH_BINS + 1))
-        self.register_buffer("to_sine", mdst_from_mdct(FOCUS_BINS), persistent=False)
-        self.register_buffer("from_sine", self.to_sine[:, FOCUS_BINS:].T.contiguous(), persistent=False)
+        self.register_buffer("to_sine", mdst_from_mdct(bins), persistent=False)
+        self.register_buffer("from_sine", self.to_sine[:, bins:].T.contiguous(), persistent=False)
 
     def forward(
         self, posterior: Posterior, hidden: Tensor, level: Level, state: StreamingState
@@ -116,18 +115,18 @@ def _to_patches(features: list[Tensor], context: Tensor) -> Tensor:
     """Features [..., subframes, bins] and a frame's context to [..., patches, inputs]."""
     shape = features[0].shape
     rows = [
-        row.unflatten(-1, (PATCHES, -1))
+        row.unflatten(-1, (-1, PATCH_BINS))
         for x in features
         for row in x.expand(shape).to(context.dtype).unbind(-2)
     ]
-    return torch.cat([*rows, context.unflatten(-1, (PATCHES, -1))], -1)
+    return torch.cat([*rows, context.unflatten(-1, (-1, CONTEXT))], -1)
 
 
 def _to_bins(outputs: Tensor, certainty: Tensor) -> Tensor:
     """[..., patches, outputs] to [..., OUTPUTS, subframes, bins]."""
     offset, slope = outputs.unflatten(-1, (OUTPUTS, SUBFRAMES, -1)).movedim(3, 5).split([PATCH_BINS, 1], -1)
     # The slope lets one bin stand out from its patch.
-    return torch.addcmul(offset, slope, certainty[:, :, :, None].unflatten(-1, (PATCHES, -1))).flatten(-2)
+    return torch.addcmul(offset, slope, certainty[:, :, :, None].unflatten(-1, (-1, PATCH_BINS))).flatten(-2)
 
 
 @dataclass
@@ -152,19 +151,20 @@ class Detail:
 
 
 class RoundCoder(nn.Module):
-    """Plans and codes a round over a number of bins."""
+    """Plans and codes a round, within the focus or over all coded bins."""
 
-    def __init__(self, config: ModelConfig, bins: int) -> None:
+    def __init__(self, config: ModelConfig, focused: bool) -> None:
         super().__init__()
-        self.stage_nats, self.focused = config.stage_nats, bins == FOCUS_BINS
-        self.masking = MaskingRule(bins)
-        self.codebooks = DetailCodebooks(config.max_codebooks - config.guide_tokens, bins)
+        self.config, self.focused = config, focused
+        bins = config.focus_bins if focused else config.coded_bins
+        self.masking = MaskingRule(config, bins)
+        self.codebooks = DetailCodebooks(config, config.max_codebooks - config.guide_tokens, bins)
 
     @torch.no_grad()
     def plan(self, posterior: Posterior, stages: int) -> Round:
         """Allocates the bits of this many stages."""
         log_weight = self.masking(posterior.mean, posterior.log_variance)
-        rate, water = allocate_bits(posterior.log_variance + log_weight, stages, self.stage_nats)
+        rate, water = allocate_bits(posterior.log_variance + log_weight, stages, self.config)
         return Round(posterior, rate, water - log_weight, self.focused)
 
     def code(self, round_: Round, stages: int, coder: ResidualCoder, target: Tensor | None) -> Posterior:
@@ -183,7 +183,7 @@ class Rounds(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
-        self.narrow, self.wide = RoundCoder(config, FOCUS_BINS), RoundCoder(config, CODED_BINS)
+        self.narrow, self.wide = RoundCoder(config, focused=True), RoundCoder(config, focused=False)
         self.refiners = nn.ModuleList(Refiner(config) for _ in config.plans[0][1:])
 
     def forward(
@@ -196,7 +196,7 @@ class Rounds(nn.Module):
         target: Tensor | None = None,
     ) -> Detail:
         """Only the encoder has the `target`."""
-        log_variance = bounded(prior.log_variance[..., :CODED_BINS])
+        log_variance = bounded(prior.log_variance[..., : self.config.coded_bins])
         nothing = log_variance.new_zeros(()).expand_as(log_variance)
         whole = Posterior(nothing, log_variance, nothing)
         posterior, hidden = whole.within(focus), prior.hidden

@@ -18,7 +18,6 @@ from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.panning import pair_mean
 from vcnac.model.spectral.transforms import BINS, SUBFRAMES, Bands
 
-BANDS = 32
 PADDED_BANDS = 192
 """On a smaller grid, many codewords would coincide."""
 QUIET = 3e-6
@@ -32,18 +31,19 @@ def dct(size: int) -> Tensor:
 
 
 class Envelope(nn.Module):
-    """Coefficients are [batch, channels, frames, subframes, BANDS]: a DCT over subframes and bands."""
+    """Coefficients are [batch, channels, frames, subframes, bands]: a DCT over subframes and bands."""
 
     basis: Tensor
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        width, self.stages, self.stage_nats = config.width, config.envelope_tokens, config.stage_nats
-        self.codebooks = DetailCodebooks(self.stages, PADDED_BANDS)
-        self.bands = Bands(BINS, BANDS, knee_hz=1500)
-        self.doubt = Head(width, SUBFRAMES * BANDS)
-        self.embed = Dense(SUBFRAMES * BANDS, width, bias=False)
-        self.register_buffer("basis", torch.kron(dct(SUBFRAMES), dct(BANDS)), persistent=False)
+        self.config, self.stages = config, config.envelope_tokens
+        width, bands = config.width, config.envelope_bands
+        self.codebooks = DetailCodebooks(config, self.stages, PADDED_BANDS)
+        self.bands = Bands(BINS, bands, knee_hz=1500)
+        self.doubt = Head(width, SUBFRAMES * bands)
+        self.embed = Dense(SUBFRAMES * bands, width, bias=False)
+        self.register_buffer("basis", torch.kron(dct(SUBFRAMES), dct(bands)), persistent=False)
 
     def error(self, prior: Prior, power: Tensor) -> Tensor:
         expected = self.bands.mean(exp(prior.log_variance.detach()))
@@ -53,20 +53,20 @@ class Envelope(nn.Module):
 
     def log_variance(self, prior: Prior) -> Tensor:
         """How large the guide expects its own error to be."""
-        return (self.doubt(normalised(prior.hidden)).unflatten(-1, (SUBFRAMES, BANDS)) - 1).clamp(-10, 5)
+        return (self.doubt(normalised(prior.hidden)).unflatten(-1, (SUBFRAMES, -1)) - 1).clamp(-10, 5)
 
     def forward(self, prior: Prior, coder: ResidualCoder, error: Tensor | None = None) -> Prior:
         """The prior as the envelope tokens correct it. Only the encoder has the `error`."""
         if not coder.left:
             return prior
         log_variance = self.log_variance(prior).detach()
-        rate, _ = allocate_bits(log_variance, self.stages, self.stage_nats)
+        rate, _ = allocate_bits(log_variance, self.stages, self.config)
         error = None if error is None else _padded(error)
         sent = coder.code(self.codebooks, error, _padded(log_variance), _padded(rate), self.stages)
-        correction = (sent[..., :BANDS].flatten(-2) @ self.basis).float()
+        correction = (sent[..., : rate.shape[-1]].flatten(-2) @ self.basis).float()
         log_variance = prior.log_variance + self.bands.spread(correction.view_as(rate))
         return replace(prior, log_variance=log_variance, hidden=prior.hidden + self.embed(correction))
 
 
 def _padded(coefficients: Tensor) -> Tensor:
-    return nn.functional.pad(coefficients, (0, PADDED_BANDS - BANDS))
+    return nn.functional.pad(coefficients, (0, PADDED_BANDS - coefficients.shape[-1]))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import CausalStack, Dense, Head
-from vcnac.model.spectral.header import LEVEL_FEATURES, PLACES, Focus, Level
+from vcnac.model.spectral.header import LEVEL_FEATURES, Focus, Level
 from vcnac.model.spectral.panning import measure_panning, pairs_of, rotate
 from vcnac.model.spectral.transforms import (
     BIN_HERTZ,
@@ -127,7 +127,7 @@ class GuideDecoder(nn.Module):
         super().__init__()
         self.bands, self.pan_bands = Bands(BINS, BANDS), Bands(BINS, PAN_BANDS)
         self.embed_level = Dense(LEVEL_FEATURES, config.width)
-        self.embed_focus = nn.Parameter(torch.zeros(PLACES, config.width))
+        self.embed_focus = nn.Parameter(torch.zeros(config.focus_places, config.width))
         self.blocks = CausalStack(config.width, config.stream_blocks)
         self.harmonic_bands = Bands(FINE_BINS, HARMONIC_BANDS, FINE_BINS * BIN_HERTZ)
         self.register_buffer("combs", combs(FINE_BINS), persistent=False)

@@ -11,29 +11,24 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from vcnac.model.config import ModelConfig
 from vcnac.model.state import StreamingState
 
-LEVELS = 32
-"""Level 0 is digital silence; the others run from -104 to +16 dB of full scale, all channels together."""
-LOWEST_DB, STEP_DB = -104, 4
 LEVEL_CONTEXT = 12
 LEVEL_FEATURES = 3
 MAX_FALL = 8
 
-_STEP = STEP_DB * math.log(10) / 10
-_SILENCE = LOWEST_DB * math.log(10) / 10 - _STEP
 
-FOCUS_BINS, STRIDE = 192, 160
-PREFERENCE = (1.0, 0.8, 0.3, 0.3)
-"""What each place's power counts for. The lowest holds the pitch, so a higher one must be louder."""
-PLACES = len(PREFERENCE)
-CODED_BINS = FOCUS_BINS + (PLACES - 1) * STRIDE
-"""Detail tokens reach 16.8 kHz. Above that only the envelope is sent."""
-
-
-def measure_level(power: Tensor) -> Tensor:
+def measure_level(power: Tensor, config: ModelConfig) -> Tensor:
     """The power [batch, frames, bins] of all channels together to a level index [batch, frames]."""
-    return ((power.mean(-1).log() - _SILENCE) / _STEP).round().clamp(0, LEVELS - 1).long()
+    silence, step = _level_scale(config)
+    return ((power.mean(-1).log() - silence) / step).round().clamp(0, config.levels - 1).long()
+
+
+def _level_scale(config: ModelConfig) -> tuple[float, float]:
+    """The log power of level 0, and of a step."""
+    step = config.level_step_db * math.log(10) / 10
+    return config.lowest_level_db * math.log(10) / 10 - step, step
 
 
 @dataclass
@@ -50,8 +45,9 @@ class Level:
     """[batch, 1, frames, LEVEL_FEATURES]"""
 
     @classmethod
-    def from_index(cls, index: Tensor, state: StreamingState) -> "Level":
-        now = index[:, None] * _STEP
+    def from_index(cls, index: Tensor, config: ModelConfig, state: StreamingState) -> "Level":
+        silence, step = _level_scale(config)
+        now = index[:, None].float() * step
         recent = state.of("level").prepend(now, LEVEL_CONTEXT, -1).unfold(-1, LEVEL_CONTEXT + 1, 1)
         below_peak = (now - recent.amax(-1)).clamp(min=-12)
         rise = now - recent[..., -2]
@@ -59,19 +55,18 @@ class Level:
         onset = (recent[..., -2] == 0).float()
         return cls(
             audible=(now > 0).float(),
-            amplitude=((now + _SILENCE) / 2).exp()[..., None, None],
+            amplitude=((now + silence) / 2).exp()[..., None, None],
             below_peak=below_peak[..., None, None],
             fall=(-rise / 2).exp().clamp(max=MAX_FALL)[..., None, None],
             features=torch.stack([below_peak / 2, rise.clamp(-4, 4) * (1 - onset), onset], -1),
         )
 
 
-def choose_focus(power: Tensor) -> Tensor:
+def choose_focus(power: Tensor, config: ModelConfig) -> Tensor:
     """The power [batch, frames, bins] of all channels together to a place [batch, frames]."""
-    starts = range(0, PLACES * STRIDE, STRIDE)
     held = [
-        power[..., start : start + FOCUS_BINS].sum(-1) * preference
-        for start, preference in zip(starts, PREFERENCE, strict=True)
+        power.narrow(-1, place * config.focus_stride, config.focus_bins).sum(-1) * preference
+        for place, preference in enumerate(config.focus_preferences)
     ]
     return torch.stack(held, -1).argmax(-1)
 
@@ -82,6 +77,7 @@ class Focus:
 
     place: Tensor
     """[batch, 1, frames]"""
+    config: ModelConfig
 
     def take(self, whole: Tensor) -> Tensor:
         return whole.gather(-1, self._bins(whole))
@@ -90,5 +86,6 @@ class Focus:
         return whole.scatter(-1, self._bins(whole), part)
 
     def _bins(self, whole: Tensor) -> Tensor:
-        bins = self.place[..., None, None] * STRIDE + torch.arange(FOCUS_BINS, device=whole.device)
+        first = self.place[..., None, None] * self.config.focus_stride
+        bins = first + torch.arange(self.config.focus_bins, device=whole.device)
         return bins.expand(*whole.shape[:-1], -1)

@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vcnac.dsp.rates import FIRST_TOKEN_BITS, TOKEN_BITS
 from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import CausalBlock, exp
@@ -15,25 +14,11 @@ from vcnac.model.spectral.codebooks import ResidualCoder, SearchingCoder
 from vcnac.model.spectral.detail import Detail, Refiner, Rounds
 from vcnac.model.spectral.envelope import Envelope
 from vcnac.model.spectral.guide import GuideDecoder, GuideEncoder, Prior
-from vcnac.model.spectral.header import (
-    CODED_BINS,
-    LEVEL_CONTEXT,
-    LEVELS,
-    PLACES,
-    Focus,
-    Level,
-    choose_focus,
-    measure_level,
-)
+from vcnac.model.spectral.header import LEVEL_CONTEXT, Focus, Level, choose_focus, measure_level
 from vcnac.model.spectral.panning import rotate
 from vcnac.model.spectral.texture import Noise, Shaper
-from vcnac.model.spectral.transforms import BINS, CELL_HOP, MDCT, bounded, power_of
+from vcnac.model.spectral.transforms import CELL_HOP, MDCT, bounded, power_of
 from vcnac.model.state import StreamingState
-
-SHAPES = 2**FIRST_TOKEN_BITS // (LEVELS * PLACES)
-"""The first codebook is every level and focus times this many entries of the first RVQ stage."""
-NOISE_FILL = 0.7
-"""Of the deviation that is left. Noise at full strength would double the error."""
 
 
 @dataclass
@@ -70,12 +55,13 @@ class SpectralModel(Model):
         self.mdct = MDCT()
         self.stream_encoder = GuideEncoder(config)
         skeleton = ConcatenatingSkeleton if config.concatenate else Skeleton
-        self.skeleton = skeleton(config, [SHAPES] + [2**TOKEN_BITS] * (config.guide_tokens - 1))
+        entries = [config.first_stage_entries, *config.codebook_sizes[1 : config.guide_tokens]]
+        self.skeleton = skeleton(config, entries)
         self.stream_decoder = GuideDecoder(config)
         self.envelope = Envelope(config)
         self.rounds = Rounds(config)
         self.finisher = Refiner(config)
-        self.noise = Noise()
+        self.noise = Noise(config)
         self.shaper = Shaper(config)
 
     @property
@@ -92,18 +78,18 @@ class SpectralModel(Model):
         self, audio: Tensor, codebooks: int, state: StreamingState, beam: int = 1, tokens_only: bool = False
     ) -> Encoding:
         """Encodes, and keeps every step on the way. With `tokens_only`, the last tokens are not decoded."""
-        spectrum = self.mdct(audio)
+        config, spectrum = self.config, self.mdct(audio)
         power = power_of(spectrum)
         together = power.sum(1).mean(-2)
-        level_index, place = measure_level(together), choose_focus(together)
-        level, focus = Level.from_index(level_index, state), Focus(place[:, None])
+        level_index, place = measure_level(together, config), choose_focus(together, config)
+        level, focus = Level.from_index(level_index, config, state), Focus(place[:, None], config)
         spectrum = spectrum * (1 / level.amplitude[..., None])
         speaker_power = power.mean(-1) / level.amplitude[..., 0].square()
         ripple = self.stream_encoder.ripple(audio, level)
 
         branches = self.stream_encoder(spectrum, speaker_power, ripple, level, state.of("stream_encoder"))
         guide, latent, vq_losses = self.skeleton.quantiser(self.skeleton.fuse(branches, state), codebooks)
-        first = (level_index * PLACES + place) * SHAPES + guide[..., 0]
+        first = (level_index * config.focus_places + place) * config.first_stage_entries + guide[..., 0]
 
         prior = self.prior(latent, audio.shape[1], level, focus, state)
         target = prior.rotated(spectrum)
@@ -111,7 +97,7 @@ class SpectralModel(Model):
         error = self.envelope.error(prior, power_of(target))
         corrected = self.envelope(prior, coder, error)
         detail = self.rounds(
-            corrected, level, focus, coder, state.of("rounds"), target[..., 0, :, :CODED_BINS]
+            corrected, level, focus, coder, state.of("rounds"), target[..., 0, :, : config.coded_bins]
         )
         tokens = torch.cat([first[..., None], guide[..., 1:], coder.tokens], -1)
         return Encoding(
@@ -130,10 +116,13 @@ class SpectralModel(Model):
         )
 
     def decode(self, tokens: Tensor, channels: int, state: StreamingState) -> Tensor:
-        guide, rest = tokens.tensor_split([self.config.guide_tokens], -1)
-        header = guide[..., 0] // SHAPES
-        level, focus = Level.from_index(header // PLACES, state), Focus(header[:, None] % PLACES)
-        latent = self.skeleton.quantiser.decode(torch.cat([guide[..., :1] % SHAPES, guide[..., 1:]], -1))
+        config = self.config
+        places, entries = config.focus_places, config.first_stage_entries
+        guide, rest = tokens.tensor_split([config.guide_tokens], -1)
+        header = guide[..., 0] // entries
+        level = Level.from_index(header // places, config, state)
+        focus = Focus(header[:, None] % places, config)
+        latent = self.skeleton.quantiser.decode(torch.cat([guide[..., :1] % entries, guide[..., 1:]], -1))
 
         coder = ResidualCoder(rest)
         prior = self.envelope(self.prior(latent, channels, level, focus, state), coder)
@@ -151,12 +140,12 @@ class SpectralModel(Model):
     ) -> tuple[Tensor, Tensor]:
         """Audio, and the shaper's log odds that each speaker is unused."""
         finished, hidden = self.finisher(detail.focused, detail.hidden, level, state.of("finisher"))
-        uncoded = bounded(prior.log_variance[..., CODED_BINS:])
+        uncoded = bounded(prior.log_variance[..., self.config.coded_bins :])
         log_variance = torch.cat([focus.put(detail.whole.log_variance, finished.log_variance), uncoded], -1)
-        mean = F.pad(focus.put(detail.whole.mean, finished.mean), (0, BINS - CODED_BINS))
+        mean = F.pad(focus.put(detail.whole.mean, finished.mean), (0, uncoded.shape[-1]))
         batch, channels, frames, _ = hidden.shape
         noise = self.noise(channels, state.positions(batch, frames, hidden.device))
-        rotated = torch.addcmul(mean, exp(log_variance, 0.5), noise, value=NOISE_FILL)
+        rotated = torch.addcmul(mean, exp(log_variance, 0.5), noise, value=self.config.noise_fill)
 
         gain = level.amplitude * level.audible[..., None, None]
         speakers = rotate(rotated, prior.angle, inverse=True) * gain

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import CausalStack, Dense, Head, normalised
-from vcnac.model.skeleton import MAX_CHANNELS
 from vcnac.model.spectral.guide import CELL_BANDS
 from vcnac.model.spectral.header import Level
 from vcnac.model.spectral.panning import rotate
@@ -31,13 +30,16 @@ class Noise(nn.Module):
     PERIOD, STRIDE = 65_521, 40_493  # a prime, and its golden section to keep neighbours far apart
     signs: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
+        self.max_channels = config.max_channels
         self.register_buffer("signs", torch.randint(2, (self.PERIOD + SUBFRAMES * BINS,)).char() * 2 - 1)
 
     def forward(self, channels: int, positions: Tensor) -> Tensor:
         """The frames' positions [batch, frames] to [batch, channels, frames, subframes, bins]."""
-        draw = positions[:, None] * MAX_CHANNELS + torch.arange(channels, device=positions.device)[:, None]
+        draw = (
+            positions[:, None] * self.max_channels + torch.arange(channels, device=positions.device)[:, None]
+        )
         rows = self.signs.unfold(0, SUBFRAMES * BINS, 1)[draw * self.STRIDE % self.PERIOD]
         return rows.float().unflatten(-1, (SUBFRAMES, BINS))
 

@@ -8,10 +8,10 @@ The convolutions see both ways, so each chunk is run with enough of its neighbou
 import torch.nn.functional as F
 from torch import Tensor
 
-from vcnac.dsp.rates import FRAME_SAMPLES, codebook_sizes
+from vcnac.dsp.rates import FRAME_SAMPLES
 from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig
-from vcnac.model.skeleton import MAX_CHANNELS, Skeleton
+from vcnac.model.skeleton import Skeleton
 from vcnac.model.state import StreamingState
 from vcnac.model.waveform.snake import REACH_FRAMES, mirror, snake_decoder, snake_encoder
 
@@ -25,9 +25,9 @@ class WaveformModel(Model):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        self.branch_channels = MAX_CHANNELS if config.concatenate else 1
+        self.branch_channels = config.max_channels if config.concatenate else 1
         self.stream_encoder = snake_encoder(self.branch_channels, config.encoder_width, config.width)
-        self.skeleton = Skeleton(config, codebook_sizes(self.max_codebooks), self.renders_layouts)
+        self.skeleton = Skeleton(config, config.codebook_sizes, self.renders_layouts)
         self.stream_decoder = snake_decoder(config.width, config.decoder_width, self.branch_channels)
 
     def initialise(self) -> None:
