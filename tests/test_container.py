@@ -208,6 +208,19 @@ def test_one_bad_byte_costs_at_most_its_own_block(position, change):
     assert problems
 
 
+@quick
+@given(position=st.integers(-20, START) | st.integers(-len(DATA), len(DATA) - 1), change=st.integers(1, 255))
+def test_one_bad_byte_in_joined_files_costs_at_most_one_block(position, change):
+    file = io.BytesIO()
+    writer = Writer(file, HEADER)
+    writer.write(TOKENS ^ 1)
+    writer.finish(SAMPLES)
+    data = bytearray(DATA + file.getvalue())
+    data[len(DATA) + position] ^= change
+    first, second = (load(part)[0] for part in split_joined(recover(bytes(data))[0]))
+    assert (first != TOKENS).any(axis=0).sum() + (second != TOKENS ^ 1).any(axis=0).sum() <= 25
+
+
 def test_a_cut_file_recovers_up_to_the_cut_and_a_whole_one_is_left_alone():
     rebuilt, problems = recover(DATA[: START + 2 * BLOCK + 9])
     tokens, reader = load(rebuilt)

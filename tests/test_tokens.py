@@ -145,10 +145,13 @@ def test_no_flipped_bit_in_a_page_header_or_the_description_goes_unseen(tmp_path
             assert f"{shard.name} is damaged" in str(error)
 
 
-def test_a_shard_that_another_program_rewrote_still_opens(folder, clips):
+def test_a_shard_that_another_program_rewrote_still_opens_and_keeps_its_columns(folder, clips):
     shard = shards.find_shards(folder)[0]
-    pq.write_table(pq.read_table(shard)[1:], shard)
-    assert len(list(vcnac.TokenStore(folder))) == len(clips) - 1
+    pq.write_table(pq.read_table(shard)[:2].append_column("speaker", [["first", "second"]]), shard)
+    shards.rewrite_shard(shard, [0], [shards.row_of(shards.FileVersion("new"), made_up(2))])
+    assert pq.read_table(shard)["speaker"].to_pylist() == ["second", None]
+    store = vcnac.TokenStore(folder)
+    assert described(store[store.paths.index("clip/07")]) == described(clips["clip/07"])
 
 
 def test_a_copied_shard_doubles_nothing_but_two_clips_of_one_path_are_refused(folder, clips):

@@ -41,13 +41,12 @@ class _Recording:
 
     def contradicts(self, record: Block | End) -> bool:
         """Files with equal headers have interchangeable checksums, so only this tells them apart."""
-        if isinstance(record, End):
-            is_too_early = frame_count(record.samples, self.header.sample_rate) <= max(
-                self.blocks, default=-1
-            )
-            return is_too_early or self.end not in (None, record)
-        is_past_the_end = self.end is not None and record.first_frame >= self.frames
-        return is_past_the_end or self.blocks.get(record.first_frame, record) != record
+        if isinstance(record, Block):
+            is_past_the_end = self.end is not None and record.first_frame >= self.frames
+            return is_past_the_end or self.blocks.get(record.first_frame, record) != record
+        if self.end:
+            return self.end != record
+        return frame_count(record.samples, self.header.sample_rate) <= max(self.blocks, default=-1)
 
 
 def recover(data: bytes) -> tuple[bytes, list[str]]:
@@ -71,9 +70,10 @@ def recover(data: bytes) -> tuple[bytes, list[str]]:
     _check_room(recordings, len(data))
 
     rebuilt = b"".join(map(_rebuilt, recordings))
-    problems = [f"{len(recordings)} recordings were joined, and follow one another"] * (len(recordings) > 1)
+    is_joined = len(recordings) > 1
+    problems = [f"{len(recordings)} recordings were joined, and follow one another"] if is_joined else []
     for number, recording in enumerate(recordings, 1):
-        label = f"recording {number}: " * (len(recordings) > 1)
+        label = f"recording {number}: " if is_joined else ""
         problems += [label + problem for problem in [*recording.problems, *_losses(recording)]]
     problems += unread
     if not problems and rebuilt != data:

@@ -92,7 +92,7 @@ def read_listing(path: Path) -> tuple[Shard, pa.Table]:
         listing = file.read(_LISTING_COLUMNS, use_threads=False)
         _verify(shard, 0, listing.select(_LISTING_COLUMNS), sum(shard.group_rows))
         # These two catch such damage in a shard without checksums.
-        _require(listing["model"].unique().to_pylist() == [shard.origin.model_id])
+        _require(set(listing["model"].unique().to_pylist()) <= {shard.origin.model_id})
         _require(pc.count_distinct(listing["path"]).as_py() == len(listing))
     return shard, listing
 
@@ -110,8 +110,10 @@ def read_rows(path: Path) -> tuple[Shard, pa.Table]:
     """The shard and all that it holds, verified."""
     shard, _ = read_listing(path)
     with _opened(path) as file:
-        groups = [_read_group(file, shard, group, _SCHEMA.names) for group in range(file.num_row_groups)]
-        return shard, pa.concat_tables(groups).select(_SCHEMA.names).cast(_SCHEMA)
+        table = pa.concat_tables(_read_group(file, shard, group) for group in range(file.num_row_groups))
+        # Columns that another program added are kept.
+        schema = pa.schema([*_SCHEMA, *(field for field in table.schema if field.name not in _SCHEMA.names)])
+        return shard, table.select(schema.names).cast(schema)
 
 
 def check_origin(shard: Shard, wanted: Origin) -> None:
@@ -152,10 +154,10 @@ def _described(path: Path, footer: pq.FileMetaData) -> Shard:
     )
 
 
-def _read_group(file: pq.ParquetFile, shard: Shard, group: int, columns: list[str]) -> pa.Table:
+def _read_group(file: pq.ParquetFile, shard: Shard, group: int, columns: list[str] | None = None) -> pa.Table:
     table = file.read_row_group(group, columns, use_threads=False)
     _verify(shard, 1 + group, table.select(_CODES_COLUMNS), shard.group_rows[group])
-    _require(pc.list_value_length(table["tokens"]).unique().to_pylist() == [shard.origin.codebooks])
+    _require(set(pc.list_value_length(table["tokens"]).to_pylist()) <= {shard.origin.codebooks})
     return table
 
 
@@ -205,7 +207,7 @@ def codes_of(table: pa.Table, row: int, origin: Origin) -> Codes:
 
 def write_shard(path: Path, table: pa.Table, origin: Origin) -> None:
     description = {"version": VERSION, "model": origin.model_id, "codebooks": origin.codebooks}
-    schema = _SCHEMA.with_metadata({_KEY: json.dumps(description)})
+    schema = table.schema.with_metadata({_KEY: json.dumps(description)})
     checksums = [_checksum(table.select(_LISTING_COLUMNS), origin)]
     # Tokens are nearly random, so a dictionary packs them and compression gains next to nothing.
     with (
@@ -223,7 +225,7 @@ def rewrite_shard(path: Path, dropped: Collection[int], added: Sequence[dict[str
     """Drops the rows with those numbers and adds others, in one step."""
     shard, table = read_rows(path)
     kept = table.filter(~np.isin(np.arange(len(table)), list(dropped)))
-    if table := pa.concat_tables([kept, table_of(added, shard.origin)]):
+    if table := pa.concat_tables([kept, table_of(added, shard.origin)], promote_options="default"):
         write_shard(path, table, shard.origin)
     else:
         path.unlink()

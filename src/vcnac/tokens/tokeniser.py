@@ -78,7 +78,9 @@ def tokenize_folder(
             return prepare_store(store, origin, listing, prune, moved)
 
         plan = group.from_leader(prepare)
-        homes = {source.path: shard for shard, sources in plan.changed.items() for source in sources}
+        homes = {
+            source.path: store / shard.name for shard, sources in plan.changed.items() for source in sources
+        }
         share = [*chain.from_iterable(group.own_share([*plan.changed.values()])), *group.own_share(plan.new)]
         done, seconds = 0, 0.0
         failures = list(group.own_share(plan.unreachable))
