@@ -1,6 +1,5 @@
 """The parts of the model that have an exact answer."""
 
-import json
 import math
 
 import pytest
@@ -18,6 +17,7 @@ from vcnac.model.spectral.header import Focus, choose_focus
 from vcnac.model.spectral.panning import rotate
 from vcnac.model.spectral.transforms import MDCT, ShortTime, mdst_from_mdct
 from vcnac.model.state import StreamingState
+from vcnac.storage.tensors import read_described, write_described
 
 V1 = stored_config({})
 
@@ -105,15 +105,14 @@ def test_saving_a_loaded_model_changes_nothing(tiny_model, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 99}, "upgrade vcnac"),
         ({"config": {}}, "do not match"),
         ({"config": {"depth": 3}}, "unknown setting 'depth'"),
         ({"config": {"width": 10**9}}, "width"),
     ],
 )
 def test_a_wrong_description_is_named(tiny_model, tmp_path, changes, message):
-    description, tensors = weights.read_described(tiny_model, "model", weights.VERSION)
-    safetensors.torch.save_file(tensors, tmp_path / "m", {"vcnac-model": json.dumps(description | changes)})
+    description, tensors = read_described(tiny_model, "model")
+    write_described(tmp_path / "m", "model", description | changes, tensors)
     with pytest.raises(ValueError, match=message):
         vcnac.load(tmp_path / "m")
 

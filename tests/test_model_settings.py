@@ -12,7 +12,8 @@ from sounds import RATE, eventful, music, si_sdr
 import vcnac
 from vcnac.model.config import FIRST_RELEASE, ModelConfig
 from vcnac.model.shipped import shipped_path
-from vcnac.model.weights import read_described, save_model
+from vcnac.model.weights import save_model
+from vcnac.storage.tensors import read_described
 from vcnac.train.checkpoint import Checkpoint
 
 RUN = Path(__file__).parent / "frozen" / "run"
@@ -42,7 +43,7 @@ def codec_with(**settings):
 
 
 def test_every_setting_has_a_value_for_the_first_release():
-    stored = read_described(shipped_path("v1"), "model", 1)[0]["config"]
+    stored = read_described(shipped_path("v1"), "model")[0]["config"]
     assert sorted([*stored, *FIRST_RELEASE]) == sorted(field.name for field in fields(ModelConfig))
 
 

@@ -15,6 +15,7 @@ from vcnac.model.base import Model
 from vcnac.model.shipped import described, shipped_name, shipped_path
 from vcnac.model.weights import load_model
 from vcnac.runtime.clips import decode_clips, encode_clips
+from vcnac.runtime.cores import survive_forks
 from vcnac.runtime.devices import usable_device
 from vcnac.streaming import DEFAULT_GATHER, StreamDecoder, StreamEncoder
 
@@ -26,6 +27,7 @@ def load(model: str | Path | None = None, device: str | torch.device | None = No
 
     Without a `device`, it runs on a CUDA GPU if there is one.
     """
+    survive_forks()
     network, model_id = load_model(model)
     return Codec(network.to(usable_device(device)), model_id)
 

@@ -68,7 +68,7 @@ class StreamEncoder(_Stream):
         ready = EncodingBatch.frames_ready(self._model, self._samples, self._rate)
         if ready - self._frames_done < self._gather:
             self._held.append(samples.copy())  # The caller may reuse its buffer.
-            return torch.zeros(self._codebooks, 0, dtype=torch.long)
+            return torch.zeros(self._codebooks, 0, dtype=torch.long, device="cpu")
         self._held.append(samples)
         return self._encode_to(ready)
 
@@ -138,4 +138,4 @@ class StreamDecoder(_Stream):
         return torch.from_numpy(audio.samples)
 
     def _no_audio(self) -> Tensor:
-        return torch.zeros(self._channels, 0, dtype=torch.float32)
+        return torch.zeros(self._channels, 0, dtype=torch.float32, device="cpu")

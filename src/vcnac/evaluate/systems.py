@@ -47,7 +47,7 @@ class Vcnac(System):
     def __init__(self, bitrate: float | None, model: str | None, device: str | None) -> None:
         self._codebooks = rates.chosen_codebooks(bitrate, None)
         self._codec = vcnac.load(model, device=device)
-        self.codebook_sizes = tuple(rates.codebook_sizes(self._codebooks))
+        self.codebook_sizes = tuple(self._codec.model.config.codebook_sizes[: self._codebooks])
         # The same weights score differently once someone edits the codec.
         package = Path(vcnac.__file__).parent
         folders = ("audio", "container", "dsp", "files", "model", "runtime")

@@ -1,14 +1,12 @@
 """A model as one safetensors file: half-precision weights, its tables, and its config."""
 
 import hashlib
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -16,12 +14,11 @@ from torch.overrides import TorchFunctionMode
 from vcnac.errors import naming
 from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig, stored_config
-from vcnac.model.shipped import model_path
+from vcnac.model.shipped import SHIPPED, model_path, shipped_path
 from vcnac.model.spectral import SpectralModel
 from vcnac.model.waveform import WaveformModel
-from vcnac.storage.atomic import atomic_write
+from vcnac.storage.tensors import read_described, write_described
 
-VERSION = 1
 _MISMATCH = "its weights do not match its config"
 
 
@@ -38,9 +35,7 @@ def _of_kind(config: ModelConfig) -> Model:
 
 def save_model(model: Model, path: Path) -> None:
     tensors = {name: t.half() if t.is_floating_point() else t for name, t in model.state_dict().items()}
-    description = json.dumps({"version": VERSION, "config": asdict(model.config)})
-    with atomic_write(path) as file:
-        file.write(safetensors.torch.save(tensors, {"vcnac-model": description}))
+    write_described(path, "model", {"config": asdict(model.config)}, tensors)
 
 
 def load_model(model: str | Path | None) -> tuple[Model, str]:
@@ -48,14 +43,16 @@ def load_model(model: str | Path | None) -> tuple[Model, str]:
     path = model_path(model)
     with path.open("rb") as file:
         model_id = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    description, tensors = read_described(path, "model", VERSION)
+    if path == shipped_path(path.stem) and model_id != SHIPPED.get(path.stem, model_id):
+        raise ValueError(f"{path} is damaged: it is not the model that was shipped; install vcnac again")
+    description, tensors = read_described(path, "model")
     with naming(path):
         return _restored(stored_config(description.get("config")), tensors).eval(), model_id
 
 
 def _restored(config: ModelConfig, tensors: dict[str, Tensor]) -> Model:
     # Loading must not change what a seeded program draws next.
-    with torch.random.fork_rng([]), _BlankLayers(sum(t.numel() for t in tensors.values())):
+    with torch.random.fork_rng([]), _usual_defaults(), _BlankLayers(sum(t.numel() for t in tensors.values())):
         model = _of_kind(config)
     if {name: t.shape for name, t in model.state_dict().items()} != {
         name: t.shape for name, t in tensors.items()
@@ -63,6 +60,18 @@ def _restored(config: ModelConfig, tensors: dict[str, Tensor]) -> Model:
         raise ValueError(_MISMATCH)
     model.load_state_dict(tensors)
     return model
+
+
+@contextmanager
+def _usual_defaults() -> Iterator[None]:
+    """The fixed tables are computed as the model is built, and must not follow the program's defaults."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.device("cpu"):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
 
 
 class _BlankLayers(TorchFunctionMode):
@@ -88,17 +97,3 @@ class _BlankLayers(TorchFunctionMode):
             if self._budget < 0:
                 raise ValueError(_MISMATCH)
         return func(*args, **kwargs)
-
-
-def read_described(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The JSON description and the tensors in a model or a checkpoint."""
-    try:
-        with safetensors.safe_open(path, "pt") as stored:
-            description = json.loads((stored.metadata() or {})[f"vcnac-{kind}"])
-            if description["version"] != version:
-                raise ValueError(
-                    f"{path} is a {kind} of version {description['version']}; upgrade vcnac to load it"
-                )
-            return description, {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError, RecursionError) as error:
-        raise ValueError(f"{path} is not a vcnac {kind}, or is damaged") from error

@@ -113,7 +113,9 @@ class EncodingBatch(CodingBatch):
 
     def blank(self, frames: int, pinned: bool = False) -> Tensor:
         samples = frames * FRAME_SAMPLES + 2 * self.model.margin
-        return torch.empty(len(self.clips), self.channels, samples, dtype=torch.float32, pin_memory=pinned)
+        return torch.empty(
+            len(self.clips), self.channels, samples, dtype=torch.float32, device="cpu", pin_memory=pinned
+        )
 
     def fill(self, given: np.ndarray, frames: range) -> Iterator[Task]:
         for clip, row in zip(self.clips, given, strict=True):
@@ -151,7 +153,9 @@ class DecodingBatch(CodingBatch):
         return -(-(model.latency + reach(SAMPLE_RATE, rate)) // FRAME_SAMPLES)
 
     def blank(self, frames: int, pinned: bool = False) -> Tensor:
-        return torch.empty(len(self.clips), frames, self.codebooks, dtype=torch.long, pin_memory=pinned)
+        return torch.empty(
+            len(self.clips), frames, self.codebooks, dtype=torch.long, device="cpu", pin_memory=pinned
+        )
 
     def fill(self, given: np.ndarray, frames: range) -> Iterator[Task]:
         def copy() -> None:
@@ -173,4 +177,12 @@ class DecodingBatch(CodingBatch):
             made = Stretch(row, SAMPLE_RATE, stop - row.shape[1]).part(0, stop)
             ends = (self.samples_ready(self.model, at, clip.audio.rate) for at in (frames.start, frames.stop))
             for piece in clip.audio.part(*ends).pieces():
-                yield partial(convert, made, piece, clip.route.gains)
+                yield partial(self._deliver_piece, made, piece, clip.route.gains)
+
+    @staticmethod
+    def _deliver_piece(made: Stretch, piece: Stretch, gains: np.ndarray | None) -> None:
+        convert(made, piece, gains)
+        if not np.isfinite(piece.samples).all():
+            raise ValueError(
+                "the decoded audio is not finite: the model's weights are damaged or have diverged"
+            )

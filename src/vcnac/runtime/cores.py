@@ -1,8 +1,11 @@
 """Shares work among the cores that PyTorch has been given."""
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache, partial
 
 import torch
 
@@ -14,6 +17,13 @@ Task = Callable[[], None]
 
 def worker_count() -> int:
     return min(torch.get_num_threads(), MAX_WORKERS)
+
+
+@cache
+def survive_forks() -> None:
+    """Gives forked children one thread: they would wait for ever for their parent's OpenMP threads."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 @contextmanager

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from vcnac.codec import Audio, Codec
 from vcnac.codes import Codes
-from vcnac.dsp import rates
 from vcnac.dsp.samples import as_samples
 from vcnac.layouts import Layout, layout_of
 from vcnac.model.rvq import ResidualQuantiser, Stage
@@ -26,7 +25,7 @@ def codebook_vectors(codec: Codec) -> list[Tensor]:
 
     The default model's first token also holds the level and the focus, which have none: its table repeats.
     """
-    sizes = rates.codebook_sizes(len(_quantiser(codec).stages))
+    sizes = codec.model.config.codebook_sizes[: len(_quantiser(codec).stages)]
     return [_vectors(codec, codebook, torch.arange(size)) for codebook, size in enumerate(sizes)]
 
 

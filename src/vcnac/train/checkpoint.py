@@ -1,20 +1,16 @@
 """Everything a run needs to carry on, in one safetensors file."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import safetensors.torch
 from torch import Tensor
 
 from vcnac.model.config import stored_config
-from vcnac.model.weights import read_described
-from vcnac.storage.atomic import atomic_write
 from vcnac.storage.settings import updated
+from vcnac.storage.tensors import read_described, write_described
 from vcnac.train.config import TrainConfig
 
 FILE_NAME = "checkpoint.safetensors"
-VERSION = 1
 
 
 @dataclass
@@ -32,18 +28,16 @@ class Checkpoint:
     def save(self, run: Path) -> None:
         tensors = {f"{part}/{name}": t for part, state in self.parts.items() for name, t in state.items()}
         description = {
-            "version": VERSION,
             "config": asdict(self.config),
             "origin": self.origin,
             "guide_steps": self.guide_steps,
             "step": self.step,
         }
-        with atomic_write(run / FILE_NAME) as file:
-            file.write(safetensors.torch.save(tensors, {"vcnac-checkpoint": json.dumps(description)}))
+        write_described(run / FILE_NAME, "checkpoint", description, tensors)
 
     @classmethod
     def load(cls, run: Path) -> "Checkpoint":
-        description, tensors = read_described(run / FILE_NAME, "checkpoint", VERSION)
+        description, tensors = read_described(run / FILE_NAME, "checkpoint")
         parts: dict[str, dict[str, Tensor]] = {}
         for path, tensor in tensors.items():
             part, name = path.split("/", 1)
