@@ -18,7 +18,7 @@ from vcnac.dsp.distances import si_sdr
 from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE
 from vcnac.model.spectral.transforms import MDCT
 from vcnac.model.weights import build_model
-from vcnac.train.batches import Batch
+from vcnac.train.batches import TrainingBatch
 from vcnac.train.config import preset_named
 from vcnac.train.objective import Objective
 from vcnac.train.optimiser import Optimiser
@@ -38,7 +38,7 @@ def main(preset: str = "paper-small", steps: str = "1500") -> None:
     for step in range(1, config.steps + 1):
         # Excerpts that would overhang are moved inside, so that the ends are trained as much as the middle.
         start = np.clip(rng.integers(1 - config.frames, frames), 0, frames - config.frames) * FRAME_SAMPLES
-        loss = sum(objective(Batch(padded[..., start : start + length])).terms.values())
+        loss = sum(objective(TrainingBatch(padded[..., start : start + length])).terms.values())
         loss.backward()
         optimiser.update(step - 1, loss)
         if step % 50 == 0:

@@ -20,7 +20,7 @@ from vcnac.model import shipped, weights
 from vcnac.model.config import ModelConfig
 from vcnac.storage.settings import read_toml
 from vcnac.train.checkpoint import Checkpoint
-from vcnac.train.plan import starting_point
+from vcnac.train.run import starting_point
 
 FROZEN = Path(__file__).parent / "frozen"
 WAVEFORM = ModelConfig(streams="waveform", width=32, attention_heads=2, encoder_width=2, decoder_width=32)

@@ -16,7 +16,7 @@ from vcnac.model.state import StreamingState
 from vcnac.model.waveform.snake import REACH_FRAMES
 from vcnac.model.weights import build_model
 from vcnac.train import monitor
-from vcnac.train.batches import Batch
+from vcnac.train.batches import TrainingBatch
 from vcnac.train.config import preset_named
 from vcnac.train.objective import Objective
 from vcnac.train.optimiser import Optimiser
@@ -68,7 +68,9 @@ def test_training_learns_phase_and_keeps_the_tokens_varied():
     objective, optimiser = Objective(model, replace(SMALL.loss, downmix=0), False), Optimiser(model, SMALL)
     audio, rng, length = np.concatenate([speech(3), music(3)[:1]]), np.random.default_rng(0), 3 * 1920
     for step, start in enumerate(rng.integers(2 * RATE - length, size=50)):
-        loss = sum(objective(Batch(torch.from_numpy(audio[:, None, start : start + length]))).terms.values())
+        loss = sum(
+            objective(TrainingBatch(torch.from_numpy(audio[:, None, start : start + length]))).terms.values()
+        )
         loss.backward()
         optimiser.update(step, loss)
     codec, unseen = vcnac.Codec(model.eval(), ""), audio[0, 2 * RATE :]
@@ -128,7 +130,9 @@ def test_mono_is_a_sixth_of_the_branch_work_of_surround(small):
 )
 def test_each_ablation_trains_and_codes(base, ablation):
     model = lively_model(replace(base, **ablation))
-    terms = Objective(model, SMALL.loss, False)(Batch(torch.from_numpy(music(0.13))[None], 26, MONO)).terms
+    terms = Objective(model, SMALL.loss, False)(
+        TrainingBatch(torch.from_numpy(music(0.13))[None], 26, MONO)
+    ).terms
     sum(terms.values()).backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
     assert model.skeleton.embedding_out.grad.any() == ablation.get("embeddings", True)

@@ -2,6 +2,9 @@
 
 import errno
 import json
+import queue
+import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -17,18 +20,19 @@ from sounds import RATE, decibels, film, music, round_trip, speech
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import vcnac
-from vcnac.audio import read_audio, write_audio
+from vcnac.audio import AudioReader, read_audio, write_audio
+from vcnac.cli import heartbeat
 from vcnac.layouts import MONO, STEREO, SURROUND
 from vcnac.model.spectral import SpectralModel
-from vcnac.train import monitor
+from vcnac.train import cache, monitor
 from vcnac.train.band_loss import MelPower
-from vcnac.train.batches import Batch
+from vcnac.train.batches import TrainingBatch
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.config import LossWeights
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer
 from vcnac.train.objective import Objective
-from vcnac.train.optimiser import Muon
+from vcnac.train.optimiser import Muon, Optimiser
 from vcnac.train.run import open_run
 from vcnac.train.sources import find_sources
 
@@ -99,6 +103,50 @@ def test_an_interrupted_run_ends_where_a_straight_one_does(data, tmp_path, setti
     assert ("discriminator_optimiser" in Checkpoint.load(stopped).parts) == ("loss" in settings)
 
 
+def test_a_run_decodes_what_any_of_its_models_coded(data, tmp_path):
+    coded = []
+    for settings, steps in ((QUICK, 3), ({}, None), ({"steps": 7}, None)):  # killed, finished, extended
+        train(tmp_path, data, settings, steps)
+        codec, file = vcnac.load(tmp_path), tmp_path / f"{len(coded)}.vcn"
+        assert exit_status("encode", data / "effects/c.wav", "-o", file, "--model", tmp_path) == 0
+        codes = codec.encode(speech(0.2), RATE)
+        coded.append((codes, codec.decode(codes)))
+    assert len({codes.model for codes, _ in coded}) == 3
+    assert all(torch.equal(codec.decode(codes), audio) for codes, audio in coded)
+    assert exit_status("decode", tmp_path, "--model", tmp_path) == 0
+    assert len(list(tmp_path.glob("*.wav"))) == 3
+
+
+def test_a_second_run_in_one_folder_is_refused(data, tmp_path):
+    with open_run(tmp_path, data, settings=QUICK), pytest.raises(ValueError, match="another run"):
+        train(tmp_path, data, QUICK)
+
+
+def test_sigterm_saves_the_step_under_way_and_a_slow_step_is_not_silent(data, tmp_path, capsys, monkeypatch):
+    def slow_then_terminated(optimiser, step, loss):
+        if step == 1:
+            beats = queue.Queue()
+            patch.setattr(heartbeat, "say", beats.put)
+            assert any(beats.get(timeout=60).startswith("step 1 of 6: loss") for _ in range(3))
+            signal.raise_signal(signal.SIGTERM)
+        return update(optimiser, step, loss)
+
+    update, stopped, straight = Optimiser.update, tmp_path / "stopped", tmp_path / "straight"
+    (tmp_path / "t.toml").write_bytes(as_toml(QUICK))
+    line = f"train --data {data} --out {stopped} --config {tmp_path}/t.toml --device cpu"
+    with monkeypatch.context() as patch:
+        patch.setattr(heartbeat, "SECONDS", 0.01)
+        patch.setattr(Optimiser, "update", slow_then_terminated)
+        assert "saved at step 2" in command(line, capsys, status=130)
+    assert Checkpoint.load(stopped).step == 2
+    (stopped / ".vcnac-0123456789ab.part").touch()  # as SIGKILL leaves it
+    command(line, capsys)
+    assert not list(stopped.rglob("*.part"))
+    train(straight, data, QUICK)
+    for name in ("model.safetensors", "checkpoint.safetensors", "log.jsonl"):
+        assert (stopped / name).read_bytes() == (straight / name).read_bytes()
+
+
 def test_extending_a_run_does_not_return_to_the_guide_alone(data, tmp_path):
     train(tmp_path, data, QUICK | {"steps": 2})
     train(tmp_path, data, {"steps": 20}, steps=1)
@@ -108,7 +156,7 @@ def test_extending_a_run_does_not_return_to_the_guide_alone(data, tmp_path):
 
 def test_training_lowers_the_loss(data, tmp_path):
     settings = QUICK | {"steps": 40, "warmup_steps": 3, "learning_rate": 0.01, "checkpoint_steps": 100}
-    batch = Batch(torch.from_numpy(speech(0.41))[None])
+    batch = TrainingBatch(torch.from_numpy(speech(0.41))[None])
     with open_run(tmp_path, data, settings=settings) as trainer:
         before = trainer.objective(batch).terms["distance"].item()
         list(trainer.steps())
@@ -138,8 +186,8 @@ def test_tensorboard_gets_losses_scores_usage_and_audio(data, tmp_path):
     assert "stereo/decoded" in tags["audio"]
 
 
-def test_two_processes_end_with_equal_weights(data, tmp_path):
-    script, settings = tmp_path / "rank.py", QUICK | ADVERSARIAL | {"steps": 4, "other_rates": 0.7}
+def test_two_processes_stop_together_with_equal_weights(data, tmp_path):
+    script, settings = tmp_path / "rank.py", QUICK | ADVERSARIAL | {"other_rates": 0.7}
     script.write_text(
         "from pathlib import Path\n"
         "from vcnac.model.weights import save_model\n"
@@ -148,7 +196,10 @@ def test_two_processes_end_with_equal_weights(data, tmp_path):
         "monitor.CLIPS = monitor.SECONDS = 1\n"
         f"run, settings = Path({str(tmp_path)!r}), {settings!r}\n"
         f"with open_run(run, Path({str(data)!r}), settings=settings, device='cpu') as trainer:\n"
-        "    assert trainer.group.size == 2 and len(list(trainer.steps())) == 4\n"
+        "    for _ in trainer.steps():\n"
+        "        if trainer.step == 3 and trainer.group.rank == 1:\n"
+        "            trainer.stop()\n"
+        "    assert trainer.group.size == 2 and trainer.step == 4\n"
         "    save_model(trainer.model, run / f'rank-{trainer.group.rank}')\n"
     )
     torchrun = [
@@ -258,6 +309,36 @@ def test_an_unreadable_file_is_named_and_skipped(tmp_path, caplog):
     assert Mixer(corpus, 4800, 0).clip(STEREO).any()
 
 
+@pytest.mark.parametrize("shard_bytes", [1, 2**29])
+def test_only_new_files_are_decoded_and_the_clips_are_a_fresh_cache_s(tmp_path, monkeypatch, shard_bytes):
+    monkeypatch.setattr(cache, "SHARD_BYTES", shard_bytes)
+    folder, grown, opened = tmp_path / "data", tmp_path / "grown", []
+    folder.mkdir()
+    for name, seconds in (("b", 0.2), ("c", 0.3), ("d", 0.4)):
+        write_audio(folder / f"{name}.wav", speech(seconds), RATE, MONO)
+    Corpus(find_sources(folder), grown)
+    assert len(list(grown.glob("*.pcm"))) == (3 if shard_bytes == 1 else 1)
+    write_audio(folder / "a.wav", music(0.2), RATE, STEREO)
+    write_audio(folder / "c.wav", music(0.5), RATE, STEREO)
+    fresh = Corpus(find_sources(folder), tmp_path / "fresh")
+    monkeypatch.setattr(cache, "AudioReader", lambda file: opened.append(file.name) or AudioReader(file))
+    for _ in range(2):
+        corpus = Corpus(find_sources(folder), grown)
+        assert opened == ["a.wav", "c.wav"]
+        assert np.array_equal(*(Mixer(one, 2 * RATE, 0).clip(SURROUND) for one in (corpus, fresh)))
+
+
+def test_a_run_s_cache_drops_moved_data_and_nothing_else(data, tmp_path):
+    folder, run = shutil.copytree(data, tmp_path / "data"), tmp_path / "run"
+    train(run, folder, QUICK, steps=0)
+    (before,) = run.glob("audio/*.pcm")
+    size, foreign = before.stat().st_size, run / "audio/mine.pcm"
+    foreign.touch()
+    train(run, folder.rename(tmp_path / "moved"), QUICK, steps=0)
+    assert foreign.exists() and not before.exists()
+    assert sum(path.stat().st_size for path in run.glob("audio/*.pcm")) == size
+
+
 def test_real_surround_is_trained_on_as_it_is(tmp_path):
     gains = np.array([[1], [2], [3], [4], [5], [6]], np.float32) / 6
     write_audio(tmp_path / "film.wav", gains * speech(1), RATE, SURROUND)
@@ -294,7 +375,9 @@ def test_mix_writes_surround_files_and_replaces_none(data, tmp_path, capsys):
 @pytest.mark.parametrize("audio", [music(0.17), film(0.17)], ids=["stereo", "5.1"])
 def test_every_loss_term_has_a_gradient(audio):
     model = SpectralModel(TINY)
-    terms = Objective(model, LossWeights(), mixed_precision=False)(Batch(torch.from_numpy(audio)[None])).terms
+    terms = Objective(model, LossWeights(), mixed_precision=False)(
+        TrainingBatch(torch.from_numpy(audio)[None])
+    ).terms
     assert {"distance", "mid_side", "downmix", "code_length", "panning"} < terms.keys()
     for name, term in terms.items():
         gradients = torch.autograd.grad(term, list(model.parameters()), retain_graph=True, allow_unused=True)

@@ -12,7 +12,7 @@ from vcnac.codes import Codes
 from vcnac.dsp import rates
 from vcnac.layouts import Layout, layout_named
 from vcnac.model.base import Model
-from vcnac.model.shipped import described, shipped_name, shipped_path
+from vcnac.model.shipped import described, earlier_path, model_path, shipped_name, shipped_path
 from vcnac.model.weights import load_model
 from vcnac.runtime.clips import decode_clips, encode_clips
 from vcnac.runtime.cores import survive_forks
@@ -28,32 +28,34 @@ def load(model: str | Path | None = None, device: str | torch.device | None = No
     Without a `device`, it runs on a CUDA GPU if there is one.
     """
     survive_forks()
-    network, model_id = load_model(model)
-    return Codec(network.to(usable_device(device)), model_id)
+    path = model_path(model)
+    network, model_id = load_model(path)
+    return Codec(network.to(usable_device(device)), model_id, path.absolute())
 
 
 class Codec:
     """Audio to tokens and back. Channels are in WAV order: 5.1 is FL FR FC LFE BL BR. Full scale is 1."""
 
-    def __init__(self, model: Model, model_id: str) -> None:
-        self.model = model
+    def __init__(self, model: Model, model_id: str, path: Path | None = None) -> None:
+        self.model, self._path = model, path
         self.model_id = model_id
         """Names the weights. Tokens mean something only to the model that made them."""
-        self._shipped: dict[tuple[str, torch.device], Codec] = {}
+        self._others: dict[tuple[str, torch.device], Codec] = {}
 
     def for_model(self, model_id: str) -> "Codec":
-        """The codec for that model's tokens: this one, or else a shipped one on the same device."""
+        """The codec for that model's tokens: this one, a shipped one, or an earlier one of its run."""
         if model_id == self.model_id:
             return self
         name, device = shipped_name(model_id), self.model.device
-        if name is None:
+        path = shipped_path(name) if name else self._path and earlier_path(self._path, model_id)
+        if path is None:
             raise ValueError(
                 f"the tokens were made with model {model_id}, but this is model {described(self.model_id)}; "
                 "they need the weights that made them"
             )
-        if (name, device) not in self._shipped:
-            self._shipped[name, device] = load(shipped_path(name), device)
-        return self._shipped[name, device]
+        if (model_id, device) not in self._others:
+            self._others[model_id, device] = load(path, device)
+        return self._others[model_id, device]
 
     @property
     def context_frames(self) -> int:

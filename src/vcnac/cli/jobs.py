@@ -1,11 +1,10 @@
 """The files that `encode` and `decode` work on: names each output, runs on every core, and reports."""
 
-import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -15,6 +14,7 @@ from tqdm import tqdm
 
 from vcnac.cli.messages import Advice, advising, print_error, say
 from vcnac.cli.options import PIPE
+from vcnac.cli.signals import Stopped, stopping_cleanly
 from vcnac.files import Progress, Report
 from vcnac.storage.folders import mirror
 
@@ -22,10 +22,6 @@ Job = tuple[Path, Path]
 """An input and its output."""
 
 Work = Callable[[Path | BufferedReader, Path | BinaryIO, Progress], Report]
-
-
-class Stopped(KeyboardInterrupt, Exception):
-    """Ctrl-C or a request to terminate. PyAV passes only an Exception up from its calls to Python files."""
 
 
 def plan(source: Path, output: str | None, inputs: Collection[str], suffix: str) -> list[Job]:
@@ -65,7 +61,7 @@ def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice) -> None:
     work = advising({FileExistsError: "--force replaces it", **advice})(work)
     started, runner = time.perf_counter(), _Runner(work, quiet)
     small, large = _by_size(jobs, worker_count())
-    with _stopping_cleanly():
+    with stopping_cleanly():
         if small:
             runner.side_by_side(small)
         for job in large:
@@ -164,24 +160,3 @@ class _Runner:
 
 def _name(path: Path, pipe_name: str) -> str:
     return pipe_name if path == PIPE else str(path)
-
-
-@contextmanager
-def _stopping_cleanly() -> Iterator[None]:
-    """Turn signals into an exception, so that unfinished outputs are removed on the way out."""
-
-    # Windows has no SIGHUP, and `nohup` has chosen to ignore it.
-    hang_up = getattr(signal, "SIGHUP", None)
-    hang_ups = [hang_up] if hang_up and signal.getsignal(hang_up) != signal.SIG_IGN else []
-
-    def stop(*_: object) -> None:
-        for number in hang_ups:  # A closing terminal sends two, and the second would cut the tidying short.
-            signal.signal(number, signal.SIG_IGN)
-        raise Stopped
-
-    previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM, *hang_ups)}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -1,13 +1,15 @@
 """`vcnac mix`."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from vcnac.cli.heartbeat import heartbeat
 from vcnac.cli.messages import say
-from vcnac.cli.options import Force
-from vcnac.cli.training_options import Data, log_to_stderr
+from vcnac.cli.options import Data, Force
+from vcnac.cli.signals import stopping_cleanly
 
 
 def mix(
@@ -28,7 +30,9 @@ def mix(
     from vcnac.train.mix_files import write_mixes
     from vcnac.train.sources import find_sources
 
-    log_to_stderr()
-    mixes = write_mixes(find_sources(data), out, count, seconds, seed, force)
-    written = list(tqdm(mixes, total=count, unit="mix", delay=1, leave=False, disable=None))
-    say(f"wrote {len(written)} mixes of {seconds:g} s to {out}")
+    with stopping_cleanly(), heartbeat() as pulse:
+        mixes = write_mixes(find_sources(data), out, count, seconds, seed, force)
+        with closing(mixes), tqdm(mixes, total=count, unit="mix", delay=1, leave=False, disable=None) as bar:
+            for path in bar:
+                pulse.status = f"wrote {path}" if bar.disable else None
+    say(f"wrote {count} mixes of {seconds:g} s to {out}")

@@ -16,6 +16,13 @@ Model = Annotated[
 Device = Annotated[
     str | None, Option(metavar="NAME", help="cpu, cuda, ...  [default: a GPU if there is one]")
 ]
+Data = Annotated[
+    Path,
+    Option(
+        metavar="DIR",
+        help="A folder of audio, best sorted into speech/, music/ and effects/; or a TOML file.",
+    ),
+]
 Bitrate = Annotated[float | None, Option(metavar="KBPS", help="kbit/s, over all channels.  [default: 7.85]")]
 Codebooks = Annotated[int | None, Option(metavar="N", help="Instead of --bitrate: tokens a frame.")]
 Effort = Annotated[int, Option(metavar="N", help="1 to 32: more is slower and a little better.")]

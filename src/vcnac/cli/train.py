@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
+from vcnac.cli.heartbeat import heartbeat
 from vcnac.cli.messages import say
-from vcnac.cli.options import Device
-from vcnac.cli.training_options import Data, log_to_stderr
+from vcnac.cli.options import Data, Device
+from vcnac.cli.signals import Stopped, stopping_cleanly
 
 
 def train(
@@ -43,27 +44,39 @@ def train(
     from vcnac.storage.settings import read_toml
     from vcnac.train.run import open_run
 
-    log_to_stderr()
     settings = (read_toml(config) if config else {}) | ({} if steps is None else {"steps": steps})
     weights = None if start is None else model_path(None if start == "shipped" else start)
-    with open_run(
-        out,
-        data,
-        preset=preset,
-        settings=settings,
-        start=weights,
-        validation=validation,
-        cache=cache,
-        device=device,
-    ) as trainer:
-        total, leads = trainer.config.steps, trainer.group.leads
+    with (
+        stopping_cleanly(),
+        heartbeat() as pulse,
+        open_run(
+            out,
+            data,
+            preset=preset,
+            settings=settings,
+            start=weights,
+            validation=validation,
+            cache=cache,
+            device=device,
+        ) as trainer,
+        stopping_cleanly(trainer.stop),
+    ):
+        first, total, leads = trainer.step + 1, trainer.config.steps, trainer.group.leads
         with tqdm(
             total=total, initial=trainer.step, unit="step", smoothing=0.02, disable=None if leads else True
         ) as bar:
+            in_lines = leads and bar.disable
+            pulse.status = f"taking step {first} of {total}" if in_lines else None
             for loss in trainer.steps():
                 bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
                 bar.update()
-                if leads and bar.disable and (trainer.step == 1 or trainer.step % 100 == 0):
-                    say(f"step {trainer.step} of {total}: loss {loss:.3f}")
+                if in_lines:
+                    pulse.status = f"step {trainer.step} of {total}: loss {loss:.3f}"
+                    if trainer.step == first:
+                        say(pulse.status)
+    if trainer.step < total:
+        if leads:
+            say(f"stopped and saved at step {trainer.step} of {total}; the same command carries on")
+        raise Stopped
     if leads:
         say(f"trained to step {trainer.step}; use it with --model {out}")

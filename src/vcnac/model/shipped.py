@@ -1,5 +1,6 @@
 """The models that come with the package, and where any model's file is. This needs no PyTorch."""
 
+import hashlib
 from pathlib import Path
 
 SHIPPED = {
@@ -10,6 +11,21 @@ DEFAULT = "v1"
 
 FILE_NAME = "model.safetensors"
 """In a training run's folder."""
+EARLIER = "earlier"
+"""The folder beside it in which a run keeps the models that it has replaced, each named by its id."""
+
+
+def file_id(path: Path) -> str:
+    """A model's id is half of its file's SHA-256."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def earlier_path(path: Path, model_id: str) -> Path | None:
+    """Where the run that wrote the model at `path` keeps an earlier one, if it has it."""
+    return next(
+        (kept for kept in (path.parent / EARLIER).glob("*.safetensors") if kept.stem == model_id), None
+    )
 
 
 def shipped_path(name: str) -> Path:

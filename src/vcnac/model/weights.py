@@ -1,6 +1,5 @@
 """A model as one safetensors file: half-precision weights, its tables, and its config."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -14,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from vcnac.errors import naming
 from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig, stored_config
-from vcnac.model.shipped import SHIPPED, model_path, shipped_path
+from vcnac.model.shipped import SHIPPED, file_id, model_path, shipped_path
 from vcnac.model.spectral import SpectralModel
 from vcnac.model.waveform import WaveformModel
 from vcnac.storage.tensors import read_described, write_described
@@ -39,10 +38,9 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def load_model(model: str | Path | None) -> tuple[Model, str]:
-    """The model that `model_path` finds, and its id: half of the file's SHA-256."""
+    """The model that `model_path` finds, and its id."""
     path = model_path(model)
-    with path.open("rb") as file:
-        model_id = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    model_id = file_id(path)
     if path == shipped_path(path.stem) and model_id != SHIPPED.get(path.stem, model_id):
         raise ValueError(f"{path} is damaged: it is not the model that was shipped; install vcnac again")
     description, tensors = read_described(path, "model")

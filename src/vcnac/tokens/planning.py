@@ -9,6 +9,7 @@ from pathlib import Path
 from vcnac.audio import find_audio
 from vcnac.storage.atomic import atomic_write
 from vcnac.storage.folders import is_dangling
+from vcnac.storage.locking import remove_unfinished
 from vcnac.tokens.reading import Failure
 from vcnac.tokens.shards import (
     SOURCE_COLUMNS,
@@ -97,8 +98,7 @@ def prepare_store(store: Path, origin: Origin, corpus: Listing, prune: bool, mov
         _check_corpus(store, corpus.folder, at_stake)
 
     _remember_corpus(store, corpus.folder, has_all_clips=moved or not unmatched)
-    for unfinished in store.glob(".vcnac-*.part"):
-        unfinished.unlink()
+    remove_unfinished(store)
     for shard, versions in repeats.items():
         if versions:
             rewrite_shard(shard, versions)

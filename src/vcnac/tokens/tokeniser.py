@@ -13,7 +13,6 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from vcnac.audio import AudioReader
 from vcnac.codec import Codec
@@ -23,6 +22,7 @@ from vcnac.files.encoding import encode_in_steps
 from vcnac.layouts import Layout
 from vcnac.runtime.processes import ProcessGroup
 from vcnac.storage.atomic import atomic_write
+from vcnac.storage.locking import locked_folder
 from vcnac.tokens.planning import Plan, list_corpus, prepare_store, prune_store
 from vcnac.tokens.reading import Failure, LoadedFile, read_batches
 from vcnac.tokens.shards import FileVersion, Origin
@@ -74,7 +74,7 @@ def tokenize_folder(
 
         def prepare() -> Plan:
             listing = list_corpus(corpus)
-            _lock(store, lock)
+            lock.enter_context(locked_folder(store))
             return prepare_store(store, origin, listing, prune, moved)
 
         plan = group.from_leader(prepare)
@@ -103,17 +103,6 @@ def tokenize_folder(
     added = len(plan.new) + len(homes) + len(plan.unreachable) - len(failures) - replaced
     missing = sum(map(len, plan.missing.values()))
     return Outcome(added, replaced, seconds, plan.unchanged, missing, failures)
-
-
-def _lock(store: Path, held: ExitStack) -> None:
-    """The system releases the lock when its process dies."""
-    if store.exists() and not store.is_dir():
-        raise ValueError(f"a store is a folder, and {store} is not one")
-    store.mkdir(parents=True, exist_ok=True)
-    try:
-        held.enter_context(FileLock(store / ".lock", timeout=0))
-    except Timeout:
-        raise ValueError(f"another run is writing to {store}") from None
 
 
 def _encode_all(

@@ -1,5 +1,6 @@
 """What each training step sees. It depends only on the seed and the step, so a run resumes exactly."""
 
+import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -20,11 +21,12 @@ from vcnac.train.mixer import Mixer
 
 LAYOUTS = (MONO, STEREO, SURROUND)
 MAX_MIXERS = 16
+MIXER_GRACE_SECONDS = 120
 GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass
-class Batch:
+class TrainingBatch:
     audio: Tensor
     """[clips, channels, whole frames plus the MDCT's margin]"""
     codebooks: int = DEFAULT_CODEBOOKS
@@ -41,7 +43,7 @@ class Batch:
         """[clips, channels, ...] mixed by BS.775."""
         return (_gains(x.shape[1], self.other_layout, x.device) @ x.flatten(2)).unflatten(2, x.shape[2:])
 
-    def pin_memory(self) -> "Batch":
+    def pin_memory(self) -> "TrainingBatch":
         """The data loader calls this."""
         return replace(self, audio=self.audio.pin_memory())
 
@@ -53,7 +55,7 @@ def _gains(channels: int, target: Layout, device: torch.device) -> Tensor:
 
 def batches_from(
     first_step: int, corpus: Corpus, config: TrainConfig, model: Model, group: ProcessGroup
-) -> Iterator[Batch]:
+) -> Iterator[TrainingBatch]:
     """The batch of each step to the end, on the group's device. For a GPU, the CPU's cores mix ahead."""
     on_cpu = group.device.type == "cpu"
     loader: DataLoader[int] = DataLoader(
@@ -62,11 +64,20 @@ def batches_from(
         collate_fn=partial(draw_batch, corpus, config, model.max_codebooks, rank=group.rank),
         num_workers=0 if on_cpu else min(group.spare_cores, MAX_MIXERS),
         pin_memory=not on_cpu,
+        worker_init_fn=_outlast_the_last_step,
     )
     return (replace(batch, audio=batch.audio.to(group.device, non_blocking=True)) for batch in loader)
 
 
-def draw_batch(corpus: Corpus, config: TrainConfig, most_codebooks: int, step: int, rank: int = 0) -> Batch:
+def _outlast_the_last_step(worker: int) -> None:
+    """A signal to the whole job reaches the mixers too, and their death would end the trainer unsaved."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(MIXER_GRACE_SECONDS))
+
+
+def draw_batch(
+    corpus: Corpus, config: TrainConfig, most_codebooks: int, step: int, rank: int = 0
+) -> TrainingBatch:
     """Every rank has its own clips, but the same layout and codebooks, so all use the same weights."""
     # Golden-ratio steps spread the layouts evenly; chance would leave long gaps.
     shares = np.cumsum(config.layout_shares)
@@ -82,4 +93,4 @@ def draw_batch(corpus: Corpus, config: TrainConfig, most_codebooks: int, step: i
         codebooks = min(most_codebooks, 1 + int(rng.random() ** 2 * most_codebooks * 1.1))
     others = LAYOUTS[:choice] if choice and rng.random() < 0.8 else LAYOUTS[:choice] + LAYOUTS[choice + 1 :]
     other = others[-1] if rng.random() < 0.5 else others[0]
-    return Batch(torch.from_numpy(audio).float(), codebooks, other)
+    return TrainingBatch(torch.from_numpy(audio).float(), codebooks, other)

@@ -1,6 +1,6 @@
 """The mixer's 5.1 clips as WAV files."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +15,7 @@ from vcnac.train.sources import DataSource
 
 def write_mixes(
     sources: list[DataSource], folder: Path, count: int, seconds: float, seed: int, force: bool
-) -> Iterator[Path]:
+) -> Generator[Path, None, None]:
     """Yields each file once it is written."""
     paths = [folder / f"mix-{index:04}.wav" for index in range(count)]
     check_replaceable(paths, force)

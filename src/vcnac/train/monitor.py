@@ -30,7 +30,6 @@ class Monitor:
     """Writes `log.jsonl`, and to TensorBoard if it is installed. Validates on fixed mixes of `corpus`."""
 
     def __init__(self, corpus: Corpus, run: Path, first_step: int, device: torch.device) -> None:
-        run.mkdir(parents=True, exist_ok=True)
         mixer = Mixer(corpus, SECONDS * SAMPLE_RATE, SEED)
         self._clips = {layout: [mixer.clip(layout) for _ in range(CLIPS)] for layout in LAYOUTS}
         self._run, self._device = run, device
@@ -47,9 +46,13 @@ class Monitor:
     def record(self, step: int, losses: dict[str, float]) -> None:
         self._records.append({"step": step} | {f"loss/{name}": value for name, value in losses.items()})
 
-    def report(self, step: int) -> None:
-        """Scores the model just saved, and writes out everything since the last report."""
-        self._records.append({"step": step} | self._validate(step))
+    def validate(self, step: int) -> None:
+        """Scores the model just saved."""
+        self._records.append({"step": step} | self._scores(step))
+        self.flush()
+
+    def flush(self) -> None:
+        """Call only at a checkpoint, or a resumed run would log steps twice."""
         with (self._run / LOG_NAME).open("a") as file:
             for record in self._records:
                 file.write(json.dumps({name: round(value, 4) for name, value in record.items()}) + "\n")
@@ -60,7 +63,7 @@ class Monitor:
             self._board.flush()
         self._records = []
 
-    def _validate(self, step: int) -> dict[str, float]:
+    def _scores(self, step: int) -> dict[str, float]:
         codec = load(self._run, self._device)
         scores, tokens = {}, []
         for layout, clips in self._clips.items():

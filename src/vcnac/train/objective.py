@@ -12,7 +12,7 @@ from vcnac.model.spectral import SpectralModel
 from vcnac.model.spectral.panning import rotate
 from vcnac.model.waveform import WaveformModel
 from vcnac.train.band_loss import BandLoss
-from vcnac.train.batches import Batch
+from vcnac.train.batches import TrainingBatch
 from vcnac.train.config import LossWeights
 from vcnac.train.precision import fastest_dtype
 from vcnac.train.reconstruction import Reconstruction, reconstruct_waveform
@@ -40,7 +40,7 @@ class Objective(nn.Module):
         mixed = self.dtype == torch.bfloat16
         return torch.autocast(self.model.device.type, torch.bfloat16, mixed, cache_enabled=False)
 
-    def forward(self, batch: Batch) -> Outcome:
+    def forward(self, batch: TrainingBatch) -> Outcome:
         weights = self.weights
         with self.autocast():
             result = self._reconstruct(batch)
@@ -66,7 +66,7 @@ class Objective(nn.Module):
             terms["downmix"] = weights.downmix * self._distance(rendered, mixed(source[-few:]))
         return Outcome(terms, (decoded, source))
 
-    def _reconstruct(self, batch: Batch) -> Reconstruction:
+    def _reconstruct(self, batch: TrainingBatch) -> Reconstruction:
         if isinstance(self.model, WaveformModel):
             return reconstruct_waveform(self.model, batch, self.weights)
         assert isinstance(self.model, SpectralModel)

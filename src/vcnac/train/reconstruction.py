@@ -7,7 +7,7 @@ from torch import Tensor
 from vcnac.dsp.rates import FRAME_SAMPLES
 from vcnac.model.state import StreamingState
 from vcnac.model.waveform import WaveformModel
-from vcnac.train.batches import Batch
+from vcnac.train.batches import TrainingBatch
 from vcnac.train.config import LossWeights
 
 
@@ -21,7 +21,7 @@ class Reconstruction:
     """The last clips of the batch in its other layout, if the model itself renders layouts."""
 
 
-def reconstruct_waveform(model: WaveformModel, batch: Batch, weights: LossWeights) -> Reconstruction:
+def reconstruct_waveform(model: WaveformModel, batch: TrainingBatch, weights: LossWeights) -> Reconstruction:
     audio = batch.audio[..., : batch.audio.shape[-1] // FRAME_SAMPLES * FRAME_SAMPLES]
     latent = model.skeleton.fuse(model.analyse(audio), StreamingState())
     _, latent, (commitment, codebook) = model.skeleton.quantiser(latent, batch.codebooks)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from vcnac.dsp.rates import DEFAULT_CODEBOOKS
-from vcnac.train.batches import Batch
+from vcnac.train.batches import TrainingBatch
 
-Pass = Callable[[Batch], dict[str, Tensor]]
+Pass = Callable[[TrainingBatch], dict[str, Tensor]]
 """A forward and a backward pass. It leaves gradients on a network that has none, and returns the losses."""
 
 
@@ -21,7 +21,7 @@ class Replay:
         self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
         self._recordings: dict[Hashable, Pass] = {}
 
-    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+    def __call__(self, batch: TrainingBatch) -> dict[str, Tensor]:
         if batch.codebooks != DEFAULT_CODEBOOKS:  # too many kinds, each too rare
             return self._run(batch)
         kind = (batch.audio.shape, batch.other_layout, batch.guide_only)
@@ -29,7 +29,7 @@ class Replay:
             self._recordings[kind] = self._record(replace(batch, audio=batch.audio.clone()))
         return self._recordings[kind](batch)
 
-    def _record(self, example: Batch) -> Pass:
+    def _record(self, example: TrainingBatch) -> Pass:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             self._run(example)  # libraries set themselves up on first use, which cannot be recorded
@@ -41,7 +41,7 @@ class Replay:
             losses = self._run(example)
         gradients = {weight: weight.grad for weight in self._network.parameters()}
 
-        def play(batch: Batch) -> dict[str, Tensor]:
+        def play(batch: TrainingBatch) -> dict[str, Tensor]:
             example.audio.copy_(batch.audio)
             graph.replay()
             for weight, gradient in gradients.items():

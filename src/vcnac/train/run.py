@@ -1,18 +1,32 @@
-"""A whole training run, as the command starts it."""
+"""Opens a run's folder: where the run starts from, with which settings, and on what data."""
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
+from vcnac.model import weights
+from vcnac.model.shipped import FILE_NAME
 from vcnac.runtime.processes import process_group
+from vcnac.storage.locking import locked_folder, remove_unfinished
+from vcnac.storage.settings import updated
+from vcnac.train import checkpoint
+from vcnac.train.cache import remove_stale_shards
+from vcnac.train.checkpoint import Checkpoint
+from vcnac.train.config import TrainConfig, preset_named
 from vcnac.train.corpus import Corpus
-from vcnac.train.monitor import Monitor
-from vcnac.train.plan import starting_point
+from vcnac.train.monitor import LOG_NAME, Monitor
 from vcnac.train.sources import find_sources
 from vcnac.train.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+CACHE_NAME = "audio"
 
 
 @contextmanager
@@ -28,18 +42,30 @@ def open_run(
     device: str | None = None,
 ) -> Iterator[Trainer]:
     """A trainer for the folder `run`. Every mistake in the arguments shows before any audio is decoded."""
-    with process_group(device) as group:
+    with process_group(device) as group, ExitStack() as lock:
         if not group.leads:
             logging.getLogger("vcnac").setLevel(logging.ERROR)
+        log.debug("finding the audio")
         sources, held_out = find_sources(data), find_sources(validation) if validation else None
-        point = starting_point(run, preset, settings or {}, start)
-        cache = cache or run / "audio"
+        plan = partial(starting_point, run, preset, settings or {}, start)
+        if not run.exists():
+            plan()  # so that a mistake leaves no folder behind
+        group.from_leader(lambda: lock.enter_context(locked_folder(run)))
+        point = plan()
+        if point.step:
+            log.info("carrying on from step %d", point.step)
+        elif start:
+            log.info("starting from the weights of %s; optimisers and any discriminators start afresh", start)
+        audio = cache or run / CACHE_NAME
         with group.leader_first():
-            corpus, monitor = Corpus(sources, cache), None
+            corpus, monitor = Corpus(sources, audio), None
             if group.leads:
-                monitor = Monitor(
-                    Corpus(held_out, cache) if held_out else corpus, run, point.step, group.device
-                )
+                scored = Corpus(held_out, audio) if held_out else corpus
+                monitor = Monitor(scored, run, point.step, group.device)
+                remove_unfinished(run)
+                if not cache:
+                    remove_stale_shards(audio)
+        log.debug("building the model")
         torch.set_flush_denormal(True)  # tiny gradients are otherwise many times slower on a CPU
         products = torch.backends.cuda.matmul
         precision, products.fp32_precision = products.fp32_precision, "tf32"
@@ -48,3 +74,47 @@ def open_run(
         finally:
             torch.set_flush_denormal(False)
             products.fp32_precision = precision
+
+
+def starting_point(
+    run: Path, preset: str | None, settings: Mapping[str, object], start: Path | None
+) -> Checkpoint:
+    """The checkpoint in `run` if there is one; else step 0, with the weights in `start` or with none.
+
+    `settings` override those of the `preset`.
+    """
+    base = preset_named(preset or "default")
+    trained, start_id = weights.load_model(start) if start else (None, None)
+    if (run / checkpoint.FILE_NAME).exists():
+        return _resumed(Checkpoint.load(run), {"--preset": preset, "--from": start_id}, settings)
+    if (run / FILE_NAME).exists():
+        raise ValueError(f"{run} holds a model but no checkpoint; start a new run from it with --from")
+    if (run / LOG_NAME).exists():  # A run writes its log only after its first checkpoint.
+        raise ValueError(f"{run} holds a {LOG_NAME} but no checkpoint; move it, or use another folder")
+    origin = {"--preset": preset or "default", "--from": start_id}
+    if trained is None:
+        return _new(updated(base, settings), origin, {})
+    if trained.config.streams != base.model.streams:
+        raise ValueError(f"{start} has {trained.config.streams} streams; name a --preset of that kind")
+    config = updated(replace(base, model=trained.config, guide_share=0.0), settings)
+    if config.model != trained.config:
+        raise ValueError(f"the model settings differ from those of {start}")
+    return _new(config, origin, {"model": trained.state_dict()})
+
+
+def _new(
+    config: TrainConfig, origin: dict[str, str | None], parts: dict[str, dict[str, Tensor]]
+) -> Checkpoint:
+    return Checkpoint(config, origin, round(config.guide_share * config.steps), 0, parts)
+
+
+def _resumed(saved: Checkpoint, origin: dict[str, str | None], settings: Mapping[str, object]) -> Checkpoint:
+    config = updated(saved.config, settings)
+    before, now = asdict(saved.config), asdict(config)
+    changed = [
+        name for name in before if before[name] != now[name] and name not in ("steps", "checkpoint_steps")
+    ]
+    changed += [option for option, value in origin.items() if value not in (None, saved.origin[option])]
+    if changed:
+        raise ValueError(f"this run began with other settings for {', '.join(changed)}; use a new folder")
+    return replace(saved, config=config)

@@ -24,7 +24,6 @@ class SourceTable:
 
 @dataclass(frozen=True)
 class DataSource:
-    folder: Path
     kind: str
     weight: float
     """Its share of the excerpts of its kind."""
@@ -41,7 +40,7 @@ def find_sources(data: Path) -> list[DataSource]:
     for file in _files_in(data):
         top = file.relative_to(data).parts[0].lower()
         by_kind.setdefault(top if top in KINDS else UNSORTED, []).append(file)
-    return [DataSource(data, kind, 1.0, files) for kind, files in by_kind.items()]
+    return [DataSource(kind, 1.0, files) for kind, files in by_kind.items()]
 
 
 def _listed_in(path: Path) -> list[DataSource]:
@@ -55,7 +54,7 @@ def _listed_in(path: Path) -> list[DataSource]:
                 f"{path}: {table} needs a path, a weight above 0 and a kind among {', '.join(KINDS)}"
             )
         folder = path.parent / Path(table.path).expanduser()
-        sources.append(DataSource(folder, table.kind, table.weight, _files_in(folder, table.exclude)))
+        sources.append(DataSource(table.kind, table.weight, _files_in(folder, table.exclude)))
     return sources
 
 

@@ -15,7 +15,7 @@ from vcnac.model.spectral.model import Encoding
 from vcnac.model.spectral.panning import measure_panning, rotate
 from vcnac.model.spectral.transforms import log_power, power_of
 from vcnac.model.state import StreamingState
-from vcnac.train.batches import Batch
+from vcnac.train.batches import TrainingBatch
 from vcnac.train.config import LossWeights
 from vcnac.train.reconstruction import Reconstruction
 
@@ -23,7 +23,7 @@ UNUSED_SPEAKER = 1e-5
 """A speaker this far below the frame's level counts as unused."""
 
 
-def reconstruct_spectral(model: SpectralModel, batch: Batch, weights: LossWeights) -> Reconstruction:
+def reconstruct_spectral(model: SpectralModel, batch: TrainingBatch, weights: LossWeights) -> Reconstruction:
     state, codebooks = StreamingState(), batch.codebooks
     if batch.guide_only:
         codebooks = min(codebooks, model.config.guide_tokens + model.config.envelope_tokens)
@@ -63,7 +63,7 @@ def _panning_error(model: SpectralModel, prior: Prior, spectrum: Tensor) -> Tens
     return ((prior.band_angle - angle).abs() * directness * weight).sum() / (2 * weight.sum())
 
 
-def _other_layout_error(model: SpectralModel, encoding: Encoding, batch: Batch) -> Tensor:
+def _other_layout_error(model: SpectralModel, encoding: Encoding, batch: TrainingBatch) -> Tensor:
     """Decoded as another layout, the guide tokens should describe the BS.775 mix for that layout."""
     few, channels = batch.few, batch.other_layout.channels
     level = Level(**{name: x[:few] for name, x in vars(encoding.level).items()})

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from vcnac.model import weights
-from vcnac.model.shipped import FILE_NAME
+from vcnac.model.shipped import EARLIER, FILE_NAME, file_id
 from vcnac.runtime.processes import ProcessGroup
-from vcnac.train.batches import Batch, batches_from
+from vcnac.storage.atomic import atomic_write
+from vcnac.storage.locking import remove_unfinished
+from vcnac.train.batches import TrainingBatch, batches_from
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.corpus import Corpus
 from vcnac.train.discriminators import Discriminators
@@ -40,7 +42,7 @@ class Trainer:
     ) -> None:
         config = self.config = start.config
         self.step, self.corpus, self.run, self.group, self.monitor = start.step, corpus, run, group, monitor
-        self._start = replace(start, parts={})
+        self._start, self._stop_wanted = replace(start, parts={}), False
         torch.manual_seed(config.seed)
         self.model = weights.build_model(config.model).to(group.device)
         self.objective = Objective(self.model, config.loss, config.mixed_precision)
@@ -65,6 +67,10 @@ class Trainer:
         self._replay = Replay(self._gradients, self.model) if replayable else None
         log.info("the model has %.1fM parameters", sum(p.numel() for p in self.model.parameters()) / 1e6)
 
+    def stop(self) -> None:
+        """Makes `steps` save and end after the step under way, in every process. Safe in a signal handler."""
+        self._stop_wanted = True
+
     def steps(self) -> Iterator[float]:
         """Trains to the end, yielding each step's loss."""
         if self.step and self.group.leads:
@@ -79,17 +85,26 @@ class Trainer:
                 raise ValueError(f"the loss is not finite at step {self.step}; try a lower learning_rate")
             if self.monitor and finite:
                 self.monitor.record(self.step, losses)
-            if self.group.leads and (last or (finite and self.step % self.config.checkpoint_steps == 0)):
+            due = last or (finite and self.step % self.config.checkpoint_steps == 0)
+            stopping = finite and self._stop_agreed()
+            if self.group.leads and (due or stopping):
                 self._save()
+            if self.monitor and due:
+                self.monitor.validate(self.step)
             yield losses["total"]
+            if stopping:
+                return
 
-    def _take_step(self, batch: Batch) -> tuple[dict[str, float], bool]:
+    def _stop_agreed(self) -> bool:
+        return bool(self.group.mean(torch.tensor(float(self._stop_wanted), device=self.group.device)))
+
+    def _take_step(self, batch: TrainingBatch) -> tuple[dict[str, float], bool]:
         batch.guide_only = self.step < self._start.guide_steps
         losses = (self._replay or self._gradients)(batch)
         finite = self.optimiser.update(self.step, losses["total"])
         return dict(zip(losses, torch.stack(list(losses.values())).tolist(), strict=True)), finite
 
-    def _gradients(self, batch: Batch) -> dict[str, Tensor]:
+    def _gradients(self, batch: TrainingBatch) -> dict[str, Tensor]:
         """Leaves the codec's gradients on its weights, and returns the losses."""
         terms, pair = self._group_objective(batch)
         logged = {}
@@ -112,12 +127,18 @@ class Trainer:
         return loss
 
     def _save(self) -> None:
-        self.run.mkdir(parents=True, exist_ok=True)
         parts = {name: part.state_dict() for name, part in self.parts.items()}
         replace(self._start, step=self.step, parts=parts).save(self.run)
         self._save_model()
         if self.monitor:
-            self.monitor.report(self.step)
+            self.monitor.flush()
 
     def _save_model(self) -> None:
-        weights.save_model(self.model, self.run / FILE_NAME)
+        path = self.run / FILE_NAME
+        if path.exists():  # Any model that was ever there may have coded files.
+            kept = self.run / EARLIER / f"{file_id(path)}.safetensors"
+            kept.parent.mkdir(exist_ok=True)
+            remove_unfinished(kept.parent)
+            with atomic_write(kept) as file:
+                file.write(path.read_bytes())
+        weights.save_model(self.model, path)
