@@ -7,10 +7,14 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from commands import exit_status
 from sounds import EXAMPLES, RATE, music, si_sdr
+from torch.torch_version import TorchVersion
 
 import vcnac
+from vcnac.files.export import Decoder, Encoder
+from vcnac.layouts import STEREO
 
 CODEBOOKS = 9  # each further stage makes the export slower
 
@@ -60,6 +64,22 @@ def test_a_graph_names_its_model_and_no_path(codec, graphs, sessions):
     described = sessions[1].get_modelmeta().custom_metadata_map
     assert described == {"model": codec.model_id, "layout": "stereo", "codebooks": str(CODEBOOKS)}
     assert str(Path(vcnac.__file__).parent).encode() not in (graphs / "decoder-stereo.onnx").read_bytes()
+
+
+def test_a_graph_that_is_wrong_or_does_not_load_is_not_written(graphs, tiny_model, tmp_path, monkeypatch):
+    for kind in (Encoder, Decoder):
+        graph = (graphs / f"{kind.__name__.lower()}-stereo.onnx").read_bytes()
+        for exported, message in ((graph, "wrong results"), (graph[:1000], "cannot run")):
+            monkeypatch.setattr(kind, "_exported", lambda _, exported=exported: exported)
+            with pytest.raises(ValueError, match=message):
+                kind(vcnac.load(tiny_model, "cpu"), STEREO, CODEBOOKS).save(tmp_path / "graph.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_pytorch_that_cannot_export_is_refused(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.9.1+cpu"))
+    assert exit_status("export", "-o", tmp_path / "onnx") == 1
+    assert "needs PyTorch 2.11" in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
+from vcnac.cli.heartbeat import heartbeat
 from vcnac.cli.messages import say
 from vcnac.cli.options import Bitrate, Codebooks, Force, Model, Quiet
+from vcnac.cli.signals import stopping_cleanly
 from vcnac.dsp.rates import chosen_codebooks
 
 
@@ -29,7 +31,7 @@ def export(
     vcnac export -o onnx/ --layout stereo --bitrate 12
     """
     import vcnac
-    from vcnac.errors import needs_extra
+    from vcnac.errors import naming, needs_extra
     from vcnac.layouts import MONO, STEREO, SURROUND
     from vcnac.storage.folders import check_replaceable
 
@@ -48,7 +50,16 @@ def export(
     }
     check_replaceable(graphs, force)
     folder.mkdir(parents=True, exist_ok=True)
-    for path, graph in graphs.items():
-        graph.save(path)
-        if not quiet:
-            say(f"{path}: {path.stat().st_size / 2**20:.0f} MiB")
+    with stopping_cleanly(_interrupt), heartbeat() as pulse:
+        for number, (path, graph) in enumerate(graphs.items(), 1):
+            if not quiet:
+                pulse.status = f"exporting {path} ({number} of {len(graphs)})"
+                say(pulse.status)
+            with naming(path):
+                graph.save(path, replace=force)
+            if not quiet:
+                say(f"{path}: {path.stat().st_size / 2**20:.0f} MiB, checked against PyTorch")
+
+
+def _interrupt() -> None:
+    raise KeyboardInterrupt  # The exporter would take any Exception for a failure, and try another way.

@@ -4,16 +4,20 @@ import contextlib
 import logging
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
+import onnxruntime
 import onnxscript  # noqa: F401  The exporter needs it, and would only say so after the tracing.
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vcnac.codec import Codec
+from vcnac.codes import Codes
+from vcnac.dsp.distances import si_sdr
 from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE, check_codebooks
 from vcnac.layouts import Layout
 from vcnac.model.state import StreamingState
@@ -22,6 +26,12 @@ from vcnac.storage.atomic import atomic_write
 
 EXAMPLE_FRAMES = 17
 """Unlike any size in the model, so that the tracer does not take the two for one."""
+CHECKED_FRAMES = 23
+"""Another length, so that a graph tied to the example's fails its check."""
+LOWEST_TORCH = "2.11"
+"""Earlier exporters leave complex constants in the graph, which ONNX Runtime cannot load."""
+
+Run = Callable[[np.ndarray], np.ndarray]
 
 
 class Graph(nn.Module, ABC):
@@ -32,15 +42,43 @@ class Graph(nn.Module, ABC):
 
     def __init__(self, codec: Codec, layout: Layout, codebooks: int) -> None:
         super().__init__()
+        if torch.__version__ < LOWEST_TORCH:  # It compares as a version, not as text.
+            raise ValueError(f"export needs PyTorch {LOWEST_TORCH} or later, and this is {torch.__version__}")
         check_codebooks(codebooks, codec.model.max_codebooks)
         self.model, self.channels, self.codebooks = codec.model, layout.channels, codebooks
+        self.codec = codec
         self.description = {"model": codec.model_id, "layout": layout.name, "codebooks": str(codebooks)}
 
     @abstractmethod
     def example(self) -> Tensor:
         """An input to trace with."""
 
-    def save(self, path: Path) -> None:
+    @abstractmethod
+    def agrees(self, run: Run, audio: np.ndarray, codes: Codes) -> bool:
+        """Whether the exported graph does what PyTorch does, which made `codes` of `audio`."""
+
+    def save(self, path: Path, replace: bool = True) -> None:
+        """Writes only a graph that has passed `check`."""
+        graph = self._exported()
+        self.check(graph)
+        with atomic_write(path, replace) as file:
+            file.write(graph)
+
+    def check(self, graph: bytes) -> None:
+        """Runs the serialised graph in ONNX Runtime, and raises ValueError unless it matches PyTorch."""
+
+        def run(given: np.ndarray) -> np.ndarray:
+            try:
+                session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+                return session.run([self.gives], {self.takes: given})[0]
+            except Exception as error:  # ONNX Runtime's errors share no other base.
+                raise ValueError(f"ONNX Runtime cannot run the exported graph: {error}") from error
+
+        audio = _tones_in_noise(self.channels)
+        if not self.agrees(run, audio, self.codec.encode(audio, SAMPLE_RATE, codebooks=self.codebooks)):
+            raise ValueError(f"the graph that PyTorch {torch.__version__} exported gives wrong results")
+
+    def _exported(self) -> bytes:
         with torch.no_grad(), _quietly():
             program = torch.onnx.export(
                 self.eval(),
@@ -56,8 +94,7 @@ class Graph(nn.Module, ABC):
             node.metadata_props.clear()  # stack traces, with this machine's paths
             if node.op_type == "DFT":
                 _in_double_precision(node)
-        with atomic_write(path) as file:
-            file.write(program.model_proto.SerializeToString())
+        return program.model_proto.SerializeToString()
 
 
 class Encoder(Graph):
@@ -72,6 +109,14 @@ class Encoder(Graph):
         padded = F.pad(audio, (margin, frames * FRAME_SAMPLES - audio.shape[1] + margin))
         return self.model.encode(padded[None], self.codebooks, StreamingState())[0].T
 
+    def agrees(self, run: Run, audio: np.ndarray, codes: Codes) -> bool:
+        tokens = torch.from_numpy(run(audio))
+        if tokens.shape != codes.tokens.shape or (tokens[0] == codes.tokens[0]).float().mean() < 0.8:
+            return False
+        # A tie changes the tokens of every later stage, so those are judged by what they decode to.
+        got, wanted = self.codec.decode([Codes(tokens, codes.layout), codes])
+        return si_sdr(audio, got.numpy()) > si_sdr(audio, wanted.numpy()) - 1
+
 
 class Decoder(Graph):
     takes, gives = "tokens", "audio"
@@ -85,6 +130,16 @@ class Decoder(Graph):
         then_silence = F.pad(tokens, (0, DecodingBatch.closing_frames(self.model, SAMPLE_RATE)))
         audio = self.model.decode(then_silence.T[None], self.channels, StreamingState())[0]
         return audio[:, latency : latency + tokens.shape[1] * FRAME_SAMPLES]
+
+    def agrees(self, run: Run, audio: np.ndarray, codes: Codes) -> bool:
+        got, wanted = run(codes.tokens.numpy()), self.codec.decode(codes).numpy()
+        return got.shape == wanted.shape and np.allclose(got, wanted, rtol=1e-3, atol=1e-3)
+
+
+def _tones_in_noise(channels: int) -> np.ndarray:
+    rng, time = np.random.default_rng(0), np.arange(CHECKED_FRAMES * FRAME_SAMPLES) / SAMPLE_RATE
+    tones = np.sin(2 * np.pi * rng.uniform(100, 2_000, (channels, 1)) * time * (1 + time / 4))
+    return (0.3 * tones + rng.normal(0, 0.03, tones.shape)).astype(np.float32)
 
 
 def _in_double_precision(dft: ir.Node) -> None:
