@@ -276,6 +276,7 @@ def test_a_missing_checkpoint_is_an_error_not_a_fresh_start(data, tiny_model):
         ("--data {data} --config {toml}", "[loss]\nmell = 1", "unknown setting 'loss.mell'"),
         ("--data {data} --config {toml}", "frames = 'ten'", "'frames' is wrong. Expected int, got str"),
         ("--data {data} --config {toml}", "loss.mel = nan", "'loss.mel' is wrong"),
+        ("--data {data} --config {toml}", "model.lookup = 1", "'model.lookup' is wrong. Expected int >= 2"),
         ("--data {data} --config {toml}", "loss = 1", "'loss' is wrong"),
         ("--data {data} --config {toml}", "batch_clips = [1, 0, 1]", "'batch_clips[1]' is wrong"),
         ("--data {data} --config {toml}", "betas = [0.9]", "'betas' is wrong. Expected array of length 2"),

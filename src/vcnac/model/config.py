@@ -1,9 +1,12 @@
 """The kind and sizes of a model, and the rules that give its tokens their meaning. Its file stores them."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
 
 from vcnac.dsp.rates import CODEBOOK_CEILING, DEFAULT_CODEBOOKS, FIRST_TOKEN_BITS, TOKEN_BITS
-from vcnac.storage.settings import check_ranges, updated
+from vcnac.storage.settings import updated
 
 MAX_ROUNDS = 64
 
@@ -36,20 +39,20 @@ class ModelConfig:
     """What each channel's branch works on. Or "waveform", as in the paper."""
 
     # The frame.
-    first_token_bits: int = 14
-    token_bits: int = 12
-    max_channels: int = 6
+    first_token_bits: Annotated[int, Meta(ge=8, le=FIRST_TOKEN_BITS)] = 14
+    token_bits: Annotated[int, Meta(ge=8, le=TOKEN_BITS)] = 12
+    max_channels: Annotated[int, Meta(ge=6, le=24)] = 6
     """Sizes the tables that have a row for each channel."""
 
     # The skeleton.
-    width: int = 256
-    attention_heads: int = 4
-    attention_frames: int = 4
+    width: Annotated[int, Meta(ge=8, le=1024)] = 256
+    attention_heads: Annotated[int, Meta(ge=1, le=32)] = 4
+    attention_frames: Annotated[int, Meta(ge=1, le=64)] = 4
     """Each frame attends to all channels of this many frames, its own included."""
-    attention_expansion: int = 1
-    fused_blocks: int = 2
+    attention_expansion: Annotated[int, Meta(ge=1, le=4)] = 1
+    fused_blocks: Annotated[int, Meta(ge=0, le=8)] = 2
     """On each side of the quantiser. They run once a frame, whatever the layout."""
-    lookup: int = 8
+    lookup: Annotated[int, Meta(ge=2, le=64)] = 8
     """Dimension in which the RVQ's codebooks are searched."""
 
     # The paper's ablations.
@@ -59,87 +62,52 @@ class ModelConfig:
     concatenate: bool = False
 
     # The spectral model's header. Bins are the MDCT's, of 25 Hz.
-    levels: int = 32
+    levels: Annotated[int, Meta(ge=2, le=256)] = 32
     """Level 0 is digital silence. The others are in dB of full scale, for all channels together."""
-    lowest_level_db: float = -104.0
-    level_step_db: float = 4.0
-    focus_bins: int = 192
-    focus_stride: int = 160
+    lowest_level_db: Annotated[float, Meta(ge=-160, le=0)] = -104.0
+    level_step_db: Annotated[float, Meta(ge=0.25, le=12)] = 4.0
+    focus_bins: Annotated[int, Meta(ge=32, le=960)] = 192
+    focus_stride: Annotated[int, Meta(ge=1, le=960)] = 160
     """Bins from one place of the focus to the next."""
-    focus_preferences: tuple[float, ...] = (1.0, 0.8, 0.3, 0.3)
+    focus_preferences: tuple[Annotated[float, Meta(ge=0, le=100)], ...] = (1.0, 0.8, 0.3, 0.3)
     """What the power in each place counts for. The lowest holds the pitch, so a higher one must be louder."""
 
     # Its guide and envelope.
-    stream_blocks: int = 1
-    guide_tokens: int = 5
-    envelope_tokens: int = 2
-    envelope_bands: int = 32
+    stream_blocks: Annotated[int, Meta(ge=0, le=8)] = 1
+    guide_tokens: Annotated[int, Meta(ge=1, le=20)] = 5
+    envelope_tokens: Annotated[int, Meta(ge=1, le=20)] = 2
+    envelope_bands: Annotated[int, Meta(ge=2, le=96)] = 32
 
     # Its detail.
-    coded_bins: int = 672
+    coded_bins: Annotated[int, Meta(ge=32, le=960)] = 672
     """Above these, only the envelope is sent."""
     plans: tuple[tuple[int, ...], ...] = ((6, 6, 7), (13, 13), (14, 14))
     """Detail stages in each round. The rounds of one plan allocate their bits together."""
-    focused_rounds: int = 2
+    focused_rounds: Annotated[int, Meta(ge=0, le=MAX_ROUNDS)] = 2
     """The first rounds spend their bits within the focus; the others anywhere."""
-    patch_width: int = 48
-    stage_nats: float = 6.0
+    patch_width: Annotated[int, Meta(ge=4, le=512)] = 48
+    stage_nats: Annotated[float, Meta(ge=1, le=9)] = 6.0
     """What one detail stage is assumed to deliver; a perfect 12-bit code would give 8.3."""
-    max_stage_nats: float = 0.35
+    max_stage_nats: Annotated[float, Meta(ge=0.01, le=2)] = 0.35
     """A sign cannot tell more than this about one coefficient without losing track of it."""
-    noise_fill: float = 0.7
+    noise_fill: Annotated[float, Meta(ge=0, le=2)] = 0.7
     """Of the deviation that is left. Noise at full strength would double the error."""
 
     # Its masking rule.
-    masking_exponent: float = 0.35
+    masking_exponent: Annotated[float, Meta(ge=0, le=1)] = 0.35
     """0 would make the error white; 1 would shape it like the signal."""
-    masking_tilt: float = 0.4
+    masking_tilt: Annotated[float, Meta(ge=-4, le=4)] = 0.4
     """How much low frequencies are favoured."""
-    masking_bands_per_neper: float = 7.8
-    masking_across_channels: float = 0.5
+    masking_bands_per_neper: Annotated[float, Meta(ge=1, le=32)] = 7.8
+    masking_across_channels: Annotated[float, Meta(ge=0, le=1)] = 0.5
     """The share of a channel's masker that is the mean of all channels."""
 
     # The waveform model.
-    waveform_tokens: int = 26
-    encoder_width: int = 64
-    decoder_width: int = 1536
+    waveform_tokens: Annotated[int, Meta(ge=DEFAULT_CODEBOOKS, le=128)] = 26
+    encoder_width: Annotated[int, Meta(ge=1, le=96)] = 64
+    decoder_width: Annotated[int, Meta(ge=32, le=2048)] = 1536
 
     def __post_init__(self) -> None:
-        check_ranges(
-            self,
-            first_token_bits=(8, FIRST_TOKEN_BITS),
-            token_bits=(8, TOKEN_BITS),
-            max_channels=(6, 24),
-            width=(8, 1024),
-            attention_heads=(1, 32),
-            attention_frames=(1, 64),
-            attention_expansion=(1, 4),
-            fused_blocks=(0, 8),
-            lookup=(2, 64),
-            levels=(2, 256),
-            lowest_level_db=(-160, 0),
-            level_step_db=(0.25, 12),
-            focus_bins=(32, 960),
-            focus_stride=(1, 960),
-            focus_preferences=(0, 100),
-            stream_blocks=(0, 8),
-            guide_tokens=(1, 20),
-            envelope_tokens=(1, 20),
-            envelope_bands=(2, 96),
-            coded_bins=(32, 960),
-            focused_rounds=(0, MAX_ROUNDS),
-            patch_width=(4, 512),
-            stage_nats=(1, 9),
-            max_stage_nats=(0.01, 2),
-            noise_fill=(0, 2),
-            masking_exponent=(0, 1),
-            masking_tilt=(-4, 4),
-            masking_bands_per_neper=(1, 32),
-            masking_across_channels=(0, 1),
-            waveform_tokens=(DEFAULT_CODEBOOKS, 128),
-            encoder_width=(1, 96),
-            decoder_width=(32, 2048),
-        )
         if self.streams not in ("spectral", "waveform"):
             raise ValueError(f"setting 'streams' must be spectral or waveform, not {self.streams!r}")
         if self.width % (4 * self.attention_heads):

@@ -40,11 +40,3 @@ def _overlaid(current: object, table: object, prefix: str) -> object:
             f"unknown setting {prefix + unknown[0]!r}; the settings there are {', '.join(current)}"
         )
     return current | {name: _overlaid(current[name], table[name], f"{prefix}{name}.") for name in table}
-
-
-def check_ranges(settings: object, **ranges: tuple[float, float]) -> None:
-    """Each named setting, or each number in it, must lie within its inclusive range."""
-    for name, (low, high) in ranges.items():
-        value = getattr(settings, name)
-        if not all(low <= number <= high for number in (value if isinstance(value, tuple) else [value])):
-            raise ValueError(f"setting {name!r} must be from {low:g} to {high:g}, not {value!r}")
