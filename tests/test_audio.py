@@ -53,6 +53,10 @@ def as_file_and_pipe(path, data):
     return path, io.BufferedReader(Pipe(data))
 
 
+def every_way(path, data):
+    return *as_file_and_pipe(path, data), io.BufferedReader(io.BytesIO(data))
+
+
 def read(source, **options):
     with AudioReader(source, ReadOptions(**options)) as reader:
         return np.concatenate(list(reader.blocks(0.3)), axis=1), reader
@@ -114,11 +118,22 @@ def test_each_speaker_lands_in_its_place(tmp_path, name, codec, layout):
     assert tone_numbers(audio) == list(range(channels))
 
 
-def test_vorbis_order_becomes_wav_order_and_a_short_file_keeps_its_length(tmp_path):
+def test_vorbis_order_becomes_wav_order(tmp_path):
     soundfile.write(tmp_path / "a.ogg", tones(6)[[0, 2, 1, 4, 5, 3]].T, RATE)
     assert tone_numbers(read_audio(tmp_path / "a.ogg")[0]) == list(range(6))
-    soundfile.write(tmp_path / "short.ogg", tones(1)[0, :5000], RATE)
-    assert read_audio(tmp_path / "short.ogg")[0].shape == (1, 5000)
+
+
+@pytest.mark.parametrize("samples", [1, 100, 5000, 5120, 100_000])
+@pytest.mark.parametrize("sound", [noise, lambda *shape: np.resize(tones(1), shape)], ids=["noise", "tone"])
+def test_vorbis_of_one_page_or_many_ends_where_libvorbis_ends_it(tmp_path, sound, samples):
+    soundfile.write(path := tmp_path / "a.ogg", sound(1, samples).T, RATE)
+    for source in every_way(path, path.read_bytes()):
+        np.testing.assert_allclose(read(source)[0][0], soundfile.read(path)[0], atol=1e-5)
+
+
+def test_an_empty_ogg_packet_is_no_damage(shared, tmp_path):
+    data = (shared / "data/formats/nvorbis/issue6test.ogg").read_bytes()
+    assert {read(source)[0].shape for source in every_way(tmp_path / "a.ogg", data)} == {(2, 548_160)}
 
 
 def test_film_order_by_option_and_by_a_quicktime_label(tmp_path):
@@ -145,6 +160,38 @@ def test_7_1_is_downmixed_only_when_asked(tmp_path):
         read(path)
     audio, _ = read(path, downmix=SURROUND)
     np.testing.assert_allclose(audio, [*source[:4], *(source[4:6] + source[6:])], atol=1e-6)
+
+
+@pytest.mark.parametrize("layout", ["7 channels", "8 channels", "7.1.4"])
+def test_the_advised_downmix_works_and_keeps_every_speaker(tmp_path, layout):
+    channels = len(av.AudioLayout(layout).channels)
+    path = save(tmp_path / "a.wav", "pcm_f32le", (np.eye(channels, dtype=np.float32), layout))
+    with pytest.raises(ValueError, match=r"--downmix 5\.1"):
+        read(path)
+    audio, _ = read(path, downmix=SURROUND)
+    np.testing.assert_array_equal(audio[:4, :4], np.eye(4))
+    assert audio.any(axis=0).all()
+
+
+def test_no_downmix_is_advised_for_many_unnamed_channels(tmp_path):
+    soundfile.write(tmp_path / "a.wav", noise(10, 9).T, RATE)
+    with pytest.raises(ValueError, match=r"which speakers its 10 channels are for; keep up to 6$"):
+        read(tmp_path / "a.wav")
+
+
+def test_the_default_track_is_taken_and_named(tmp_path):
+    with av.open(str(path := tmp_path / "a.mkv"), "w") as film:
+        tracks = [film.add_stream("flac", rate=RATE, layout=layout) for layout in ("stereo", "mono")]
+        tracks[1].disposition = av.stream.Disposition.default.value
+        for track, channels in zip(tracks, (2, 1), strict=True):
+            frame = av.AudioFrame.from_ndarray(
+                noise(1, channels * 99), "flt", track.codec_context.layout.name
+            )
+            frame.sample_rate, frame.pts = RATE, 0
+            film.mux(track.encode(frame) + track.encode(None))
+    reader = read(path)[1]
+    assert reader.layout == MONO and "track 2 of 2" in reader.warnings[0]
+    assert not read(path, track=1)[1].warnings
 
 
 def test_a_track_can_be_chosen(tmp_path):
@@ -186,6 +233,62 @@ def test_wav_that_was_written_to_a_pipe_reads_from_a_file_or_a_pipe(tmp_path, rf
         np.testing.assert_array_equal(read(source)[0], noise(2))
 
 
+def wav_bytes(audio, stated=None):
+    """With the header that it had after `stated` samples, if the recorder crashed."""
+    whole, early = io.BytesIO(), io.BytesIO()
+    soundfile.write(whole, audio.T, RATE, "PCM_16", format="WAV")
+    soundfile.write(early, audio.T[:stated], RATE, "PCM_16", format="WAV")
+    return early.getvalue()[:44] + whole.getvalue()[44:]
+
+
+@pytest.mark.parametrize("stated", [0, 1, 5000, RATE - 10])
+@pytest.mark.parametrize("pause", [0, 40_000])
+def test_a_wav_that_states_too_little_is_read_whole(tmp_path, stated, pause):
+    audio = noise(2)
+    audio[:, stated:pause] = 0
+    for source in every_way(tmp_path / "a.wav", wav_bytes(audio, stated)):
+        found, reader = read(source)
+        np.testing.assert_allclose(found, audio, atol=1e-4)
+        assert len(reader.warnings) == bool(stated)
+
+
+@pytest.mark.parametrize(
+    "trailer",
+    [b"id3 " + struct.pack("<I", 99_999) + b"\7" * 99_999, b"TAG".ljust(128), bytes(200_000), b"\n"],
+    ids=["chunk", "tag", "padding", "scrap"],
+)
+def test_what_trails_a_wav_is_not_audio(tmp_path, trailer):
+    for source in every_way(tmp_path / "a.wav", wav_bytes(noise(2)) + trailer):
+        audio, reader = read(source)
+        assert audio.shape == (2, RATE) and not reader.warnings
+
+
+def test_joined_matroska_files_are_read_end_to_end(tmp_path):
+    data = save(tmp_path / "a.mka", "flac", (noise(1), "mono")).read_bytes()
+    assert {read(source)[0].shape for source in every_way(tmp_path / "a.mka", 2 * data)} == {(1, 2 * RATE)}
+
+
+def test_joined_wav_files_are_refused(tmp_path):
+    for source in every_way(tmp_path / "a.wav", 2 * wav_bytes(noise(1))):
+        with pytest.raises(ValueError, match="second WAV"):
+            read(source)
+
+
+@pytest.mark.parametrize("name", ["AIFF", "W64"])
+def test_other_files_that_state_too_little_are_refused(tmp_path, name):
+    soundfile.write(file := io.BytesIO(), noise(1).T, RATE, format=name)
+    for source in every_way(tmp_path / "a", file.getvalue() + wav_bytes(noise(1))[44:]):
+        with pytest.raises(ValueError, match="more than its header states"):
+            read(source)
+
+
+def test_the_pauses_of_an_amr_recording_keep_their_length(tmp_path):
+    speech, comfort_noise, no_data = b"\x3c" + bytes(range(31)), b"\x44" + bytes(5), b"\x7c"
+    data = b"#!AMR\n" + 2 * (10 * speech + comfort_noise + 14 * no_data)
+    for source in every_way(tmp_path / "a.amr", data):
+        assert read(source)[0].shape == (1, 8000)
+
+
 def ogg_links(tmp_path, *layouts):
     """Vorbis at two qualities, which have different codebooks, and then Opus."""
     paths = [tmp_path / "1.ogg", tmp_path / "2.ogg", tmp_path / "3.opus"]
@@ -224,9 +327,10 @@ def test_a_flipped_bit_in_any_ogg_page_is_located_and_an_appended_tag_is_no_faul
     data = path.read_bytes()
     pages = [found.start() for found in re.finditer(b"OggS", data)]
     for page, offset in product(pages[1:], (0, 40)):
-        path.write_bytes(data[: page + offset] + bytes([data[page + offset] ^ 1]) + data[page + offset + 1 :])
-        with pytest.raises(ValueError, match=f"page at byte {page};"):
-            read(path)
+        flipped = data[: page + offset] + bytes([data[page + offset] ^ 1]) + data[page + offset + 1 :]
+        for source in every_way(path, flipped):
+            with pytest.raises(ValueError, match=f"page at byte {page};"):
+                read(source)
     path.write_bytes(data + b"TAG".ljust(128))
     assert read(path)[0].shape == (1, 3 * RATE)
 
@@ -275,7 +379,7 @@ def test_a_small_file_cannot_claim_hours(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"gap of 7199 s at 1\.01 s"):
         read(path := with_gaps(tmp_path / "a.mkv", "pcm_s16le", [0, 7200]))
     assert read(path, recover=True)[0].shape[1] < 2.1 * RATE
-    monkeypatch.setattr("vcnac.audio.reader.ALLOWANCE_SECONDS", 3)
+    monkeypatch.setattr("vcnac.audio.gaps.ALLOWANCE_SECONDS", 3)
     with pytest.raises(ValueError, match=r"gap of 3 s at 5\.01 s"):
         read(with_gaps(path, "pcm_s16le", [0, 4, 8]))
 
@@ -357,9 +461,10 @@ def test_live_wav_gives_audio_within_a_second(depth):
 def test_a_cut_file_is_refused_and_can_be_recovered(tmp_path, name, codec):
     path = save(tmp_path / name, codec, (noise(1, 3 * RATE), "mono"))
     assert read(path)[0].shape == (1, 3 * RATE)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
-    with pytest.raises(ValueError, match="cut off"):
-        read(path)
+    file, pipe, opened = every_way(path, path.read_bytes()[: path.stat().st_size * 2 // 3])
+    for source in (file, opened) if name == "a.mp3" else (file, opened, pipe):
+        with pytest.raises(ValueError, match="cut off"):
+            read(source)
     audio, reader = read(path, recover=True)
     assert 0.9 * RATE < audio.shape[1] < 2.1 * RATE
     assert "cut off" in reader.warnings[0]
@@ -393,6 +498,15 @@ def test_find_audio_looks_deep_and_skips_what_is_not_audio(tmp_path):
     for name in ("b.WAV", "._b.WAV", "cover.jpg", "sub.wav/a.flac"):
         (tmp_path / name).touch()
     assert find_audio(tmp_path) == [tmp_path / "b.WAV", tmp_path / "sub.wav/a.flac"]
+
+
+def test_audio_under_any_name_is_found_and_other_files_are_not(tmp_path):
+    soundfile.write(tmp_path / "call.nist", noise(1).T, RATE, format="NIST")
+    (tmp_path / "take").write_bytes(wav_bytes(noise(1)))
+    (tmp_path / "model.bin").write_bytes(np.random.default_rng(0).bytes(99_999))
+    (tmp_path / "notes.md").write_text("words\n" * 99)
+    (tmp_path / "list.ffconcat").write_text("ffconcat version 1.0\nfile take\n")
+    assert find_audio(tmp_path) == [tmp_path / "call.nist", tmp_path / "take"]
 
 
 def test_stems_are_known_by_name_and_must_match(tmp_path):

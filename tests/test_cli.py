@@ -343,7 +343,7 @@ def test_clashes_are_caught_before_any_work(refuses, loads, tmp_path):
     refuses("encode absent.wav", "absent.wav: No such file")
     refuses("encode a.wav --bitrate 500", "kbit/s")
     refuses("encode a.wav --layout 7.1", "mono, stereo, 5.1")
-    refuses("decode . -o out", "no files ending in .vcn")
+    refuses("decode . -o out", "has no .vcn files")
     refuses("decode a.wav -o b.mp3", "wav, flac")
     refuses("decode a.wav -o b.flac --bit-depth float", "24, 16")
     assert not loads

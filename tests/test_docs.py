@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 import pytest
+from commands import exit_status
 
 from vcnac.audio import read_audio
-from vcnac.cli import main
 from vcnac.storage.settings import read_toml, updated
 from vcnac.train.config import TrainConfig
 
@@ -35,8 +35,7 @@ def test_python_examples(page):
 def test_the_first_command_codes_a_recording_and_back():
     commands = [shlex.split(part) for part in blocks("README.md", "sh")[0].split("&&")]
     for command in (words[1:] for words in commands if words[0] == "vcnac"):
-        with pytest.raises(SystemExit, match="0"):
-            main(command)
+        assert exit_status(*command) == 0
     assert read_audio("music.wav")[0].shape == read_audio("examples/music.flac")[0].shape
 
 

@@ -1,6 +1,9 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
+from commands import exit_status
 
 from vcnac.audio import find_audio
 
@@ -44,3 +47,13 @@ def test_broadcast_and_camera_files_are_found(tmp_path):
     names = "a.3gp a.flv a.mpeg a.mpg a.mts a.mxf a.ogv a.ts a.tta a.vob a.wmv"
     touch(tmp_path, names)
     assert found(tmp_path) == names.split()
+
+
+@pytest.mark.parametrize(("command", "done"), [("encode", "2 of 2 files done"), ("tokenize", "2 added")])
+def test_a_folder_run_codes_all_audio_and_counts_the_rest(tmp_path, capfd, command, done):
+    touch(tmp_path, "in/notes.txt in/list.md in/.hidden")
+    for name, kind in (("a.sph", "NIST"), ("b.voc", "VOC")):
+        soundfile.write(tmp_path / "in" / name, np.full(800, 0.1), 8000, format=kind)
+    assert exit_status(command, tmp_path / "in", "-o", tmp_path / "out") == 0
+    closing = capfd.readouterr().err.splitlines()[-1]
+    assert done in closing and closing.endswith("2 passed over as not audio")

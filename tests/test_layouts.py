@@ -56,5 +56,5 @@ def test_unsupported_layouts_are_refused_with_the_supported_list():
         layout_named("7.1")
     with pytest.raises(ValueError, match=r"8 channels.*mono, stereo, 5\.1"):
         layout_of(8)
-    with pytest.raises(ValueError, match="TFL"):
-        mix_matrix(Layout("height", ("FL", "TFL")), STEREO)
+    with pytest.raises(ValueError, match="AMBI0"):
+        mix_matrix(Layout("mixed", ("FL", "AMBI0")), STEREO)

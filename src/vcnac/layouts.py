@@ -54,6 +54,11 @@ STEM_NAMES = ("L", "R", "C", "LFE", "Ls", "Rs")
 _STEM_ALIASES = ("l fl", "r fr", "c fc", "lfe lf", "ls bl sl", "rs br sr")
 
 _USUAL_FOR_COUNT = {1: "mono", 2: "stereo", 3: "3.0", 4: "quad", 5: "5.0", 6: "5.1"}
+# These can only be mixed down. FLAC and FFmpeg take seven and eight channels the same way.
+_WIDER_FOR_COUNT = {
+    7: Layout("6.1", ("FL", "FR", "FC", "LFE", "BC", "SL", "SR")),
+    8: Layout("7.1", ("FL", "FR", "FC", "LFE", "BL", "BR", "SL", "SR")),
+}
 _FILM_ORDER = ("FL", "FC", "FR", "BL", "SL", "BR", "SR", "LFE")
 _SAME_SURROUND = {"BL": "SL", "BR": "SR", "SL": "BL", "SR": "BR"}
 
@@ -72,6 +77,12 @@ _STAND_INS: dict[str, tuple[str, ...]] = {
     "BC": ("BL", "BR"),
     "FLC": ("FL", "FC"),
     "FRC": ("FR", "FC"),
+    "LFE2": ("LFE",),
+    "TC": ("FC",),
+    **{f"T{below}": (below,) for below in ("FL", "FR", "FC", "BL", "BR", "BC", "SL", "SR")},
+    **{f"B{above}": (above,) for above in ("FL", "FR", "FC")},
+    **{f"{kind}{side}": (f"F{side}",) for kind in ("W", "D") for side in "LR"},
+    **{f"SD{side}": (f"S{side}",) for side in "LR"},
 }
 
 
@@ -89,9 +100,42 @@ def layout_of(channels: int) -> Layout:
     return LAYOUTS[_USUAL_FOR_COUNT[channels]]
 
 
+def stored_layout(name: str, speakers: tuple[str, ...]) -> Layout:
+    """What a file's channels are taken for, given FFmpeg's names for them."""
+    if len(speakers) > 2 and "NONE" not in speakers:
+        return Layout(name, speakers)
+    if len(speakers) > max(_WIDER_FOR_COUNT):
+        raise ValueError(f"it does not say which speakers its {len(speakers)} channels are for; keep up to 6")
+    return _WIDER_FOR_COUNT.get(len(speakers)) or layout_of(len(speakers))
+
+
 def layout_with(speakers: tuple[str, ...]) -> Layout | None:
     """The supported layout of exactly these speakers, in whatever order, if there is one."""
     return next((layout for layout in LAYOUTS.values() if sorted(layout.speakers) == sorted(speakers)), None)
+
+
+def speaker_map(
+    found: Layout, named: Layout | None, film_order: bool, downmix: Layout | None
+) -> tuple[Layout, np.ndarray]:
+    """The layout to deliver a file in, and the matrix that takes its channels to it."""
+    if named and named.channels != found.channels:
+        raise ValueError(
+            f"{named.name} has {named.channels} channels and the audio has"
+            f" {found.channels}; --layout names the channels, --downmix mixes them"
+        )
+    found = named or found
+    layout = layout_with(found.speakers)
+    if layout and film_order:
+        found = Layout("film order", tuple(layout.speakers[i] for i in layout.film_order))
+    elif film_order:
+        raise ValueError(f"there is no film order for {found.name}")
+    layout = downmix or layout
+    matrix = mix_matrix(found, layout or SURROUND)  # First, so as to advise only a downmix that works.
+    if not layout:
+        raise ValueError(
+            f"layout {found.name} is not supported; --downmix 5.1 mixes it down. The layouts are {SUPPORTED}"
+        )
+    return layout, matrix
 
 
 def stem_channel(name: str) -> int | None:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vcnac.audio.reader import AudioReader, ReadOptions, find_audio
+from vcnac.audio.reader import AudioReader, ReadOptions
+from vcnac.audio.search import find_audio
 from vcnac.audio.writer import AudioWriter, FileFormat
 from vcnac.errors import naming
 from vcnac.layouts import Layout

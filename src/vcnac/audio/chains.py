@@ -1,55 +1,92 @@
-"""Splits an input that holds several whole recordings, its links, into files that FFmpeg can open."""
+"""Splits a chained Ogg, or MP3 files joined by `cat`, into its links: the whole recordings in it.
 
-import io
+FFmpeg would decode every link with the first one's settings, which can give noise, and a tag as audio.
+"""
+
+import re
+import zlib
 from collections.abc import Iterator
 from io import BufferedReader
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby
 
-from vcnac.audio import mp3, ogg
+from vcnac.audio.findings import Findings
 
-
-class Link:
-    """Reads like a pipe."""
-
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self.pieces = pieces
-        self._unread = b""
-
-    def read(self, count: int) -> bytes:
-        piece = self._unread or next(self.pieces, b"")
-        self._unread = piece[count:]
-        return piece[:count]
+_PAGE = b"OggS\0"
+_PAGE_HEADER = 27
+_FIRST_PAGE = _PAGE + b"\2"
+_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+_TAG = re.compile(rb"ID3[\x02-\x04]\x00.[\x00-\x7f]{4}", re.DOTALL)
+_TAG_HEADER = 10
+_MP3_FRAME = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 
 
-def find_links(file: BufferedReader, start: bytes) -> Iterator[Link] | None:
+def find_links(file: BufferedReader, start: bytes, findings: Findings) -> Iterator[Iterator[bytes]] | None:
     """None if the format has no chains. Each link can be read only until the next is asked for."""
-    if start.startswith(ogg.SIGNATURE):
-        numbered = ogg.numbered_pages(file)
-    elif mp3.may_start(start):
-        numbered = mp3.numbered_pieces(file)
+    if start.startswith(_PAGE):
+        numbered = _ogg_pieces(file, findings)
+    elif _TAG.match(start) or _MP3_FRAME.match(start):
+        numbered = _mp3_pieces(file)
     else:
         return None
-    return (Link(piece for _, piece in link) for _, link in groupby(numbered, key=lambda pair: pair[0]))
+    return ((piece for _, piece in link) for _, link in groupby(numbered, key=lambda pair: pair[0]))
 
 
-def spans(links: Iterator[Link], start: int = 0) -> list[tuple[int, int]]:
-    """Where each link starts and ends, in bytes."""
-    return list(pairwise(accumulate((sum(map(len, link.pieces)) for link in links), initial=start)))
+def is_ogg_header(piece: bytes) -> bool:
+    """A page with no time yet."""
+    return piece.startswith(_PAGE) and int.from_bytes(piece[6:14], "little", signed=True) <= 0
 
 
-class Window:
-    """A span of an open file, as a file of its own."""
+def is_last_page(piece: bytes) -> bool:
+    return piece.startswith(_PAGE) and bool(int.from_bytes(piece[5:6]) & 4)
 
-    def __init__(self, file: BufferedReader, start: int, end: int) -> None:
-        self._file, self._start, self._end = file, start, end
-        file.seek(start)
 
-    def read(self, count: int) -> bytes:
-        return self._file.read(max(0, min(count, self._end - self._file.tell())))
+def _ogg_pieces(file: BufferedReader, findings: Findings) -> Iterator[tuple[int, bytes]]:
+    """Each page, or scrap between pages, with its link's number. A link opens with its streams' first pages.
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origin = {io.SEEK_SET: self._start, io.SEEK_CUR: self._file.tell(), io.SEEK_END: self._end}[whence]
-        return self._file.seek(origin + offset) - self._start
+    FFmpeg drops a broken page in silence, and no length shows the loss of the first or the last.
+    """
+    number, position, held, page, is_sound = 0, 0, b"", _FIRST_PAGE, True
+    while held := held + file.read(_PAGE_HEADER - len(held)):
+        if held.startswith(_PAGE):
+            table = file.read(held[-1])
+            piece, held = held + table + file.read(sum(table)), b""
+            number += piece.startswith(_FIRST_PAGE) and not page.startswith(_FIRST_PAGE)
+            page, is_intact = piece, _has_its_checksum(piece)
+        else:
+            scrap, letter, rest = held[1:].partition(_PAGE[:1])
+            piece, held = held[:1] + scrap, letter + rest
+            is_intact = is_last_page(page)  # After a link's end, taggers may have appended anything.
+        if is_sound and not (is_sound := is_intact):
+            findings.note_damage(f"the file is damaged or cut off in the page at byte {position}")
+        position += len(piece)
+        yield number, piece
 
-    def tell(self) -> int:
-        return self._file.tell() - self._start
+
+def _has_its_checksum(page: bytes) -> bool:
+    """Ogg's CRC is zlib's with the bits in the other order, and without the inversions."""
+    blanked = page[:22] + bytes(4) + page[26:]
+    checksum = zlib.crc32(blanked.translate(_MIRRORED), 0xFFFFFFFF) ^ 0xFFFFFFFF
+    return checksum.to_bytes(4).translate(_MIRRORED) == page[22:26]
+
+
+def _mp3_pieces(file: BufferedReader) -> Iterator[tuple[int, bytes]]:
+    """All of the input, each piece with its link's number. A link opens with a tag that a frame follows."""
+    number, has_audio, held = 0, False, b""
+    while True:
+        if _TAG.match(held):
+            size = _TAG_HEADER + sum(byte << 7 * place for place, byte in enumerate(held[9:5:-1]))
+            held += file.read(max(0, size + 2 - len(held)))
+            if has_audio and _MP3_FRAME.match(held, size):
+                number, has_audio = number + 1, False
+        else:
+            more = b"" if _TAG.search(held) else file.read1()
+            held += more
+            tag = _TAG.search(held)
+            # The last few bytes may be the start of a tag.
+            size = tag.start() if tag else max(0, len(held) - _TAG_HEADER * bool(more))
+            has_audio = has_audio or any(held[:size])
+        if not held:
+            return
+        if size:
+            yield number, held[:size]
+        held = held[size:]

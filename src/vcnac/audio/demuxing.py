@@ -1,53 +1,92 @@
 """Opens a file or a pipe with FFmpeg, in the way that gets all of its audio, and promptly."""
 
+import io
+from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import nullcontext
 from io import BufferedReader
+from itertools import chain
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import av
 from av.container import InputContainer
 
-from vcnac.audio.chains import Link, Window, find_links, spans
-from vcnac.audio.integrity import check_signature, is_endless_wav, is_wav
+from vcnac.audio.chains import find_links, is_last_page, is_ogg_header
+from vcnac.audio.extent import audio_beyond, is_wav, read_header
+from vcnac.audio.findings import Findings
+from vcnac.audio.proxies import Pipe
 from vcnac.storage.pipes import can_seek
 
+Parts = Generator[InputContainer, None, None]
+
+_START_BYTES = 128
+_STEP = 2**16
+_TO_THE_END = {"ignore_length": "1"}
 # Left alone, FFmpeg studies 5 s of a WAV stream before giving any, though the header says it all.
-_LIVE_WAV_OPTIONS = {"analyzeduration": "100000", "max_probe_packets": "4"}
+_LIVE_WAV = {"analyzeduration": "100000", "max_probe_packets": "4", **_TO_THE_END}
 # Tags need not be UTF-8. PyAV 19, which Python 3.11 cannot have, keeps their bytes unasked.
 _TAG_BYTES: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__version__ < "19" else {}
 
 
-def open_parts(source: Path | BufferedReader) -> Generator[InputContainer, None, None]:
-    """The input as one container, or as one for each link of a chained Ogg or of joined MP3 files.
+def open_media(media: Any, **options: str) -> InputContainer:
+    if not isinstance(media, str):  # Or FFmpeg would fetch whatever a playlist names.
+        options["protocol_whitelist"] = "none"
+    return av.open(media, "r", container_options=options, **_TAG_BYTES)
 
-    FFmpeg would decode every link with the first one's settings, which can give noise, and a tag as audio.
-    """
+
+def open_parts(source: Path | BufferedReader, findings: Findings) -> Parts:
+    """The input as one container, or as one for each link of a chain."""
     with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
-        start = file.peek(4)
-        check_signature(start)
-        options = dict(_LIVE_WAV_OPTIONS) if is_wav(start) and not can_seek(file) else {}
-        if is_endless_wav(start):
-            options["ignore_length"] = "1"
-        for media in _media(source, file, find_links(file, start)):
-            with av.open(media, "r", container_options=options, **_TAG_BYTES) as part:
+        if not (start := file.read(_START_BYTES)):
+            raise ValueError("the input is empty")
+        if start.startswith(b"RIFX"):
+            raise ValueError("big-endian WAV (RIFX) is not supported; convert it: sox in.wav -L out.wav")
+        parts = _stored(source, file, start, findings) if can_seek(file) else _piped(file, start, findings)
+        for part in parts:
+            with part:
                 yield part
 
 
-def _media(
-    source: Path | BufferedReader, file: BufferedReader, links: Iterator[Link] | None
-) -> Iterator[object]:
-    """Seekable if the source is, so that FFmpeg can find the length that each link states."""
-    if isinstance(source, Path) and source.is_file():
-        name = source.absolute()  # FFmpeg would take the start of "take:1.wav" for a protocol.
-        if links:
-            yield from (f"subfile,,start,{start},end,{end},,:{name}" for start, end in spans(links))
-        else:
-            yield str(name)
-    elif links:
-        yield from (Window(file, *span) for span in spans(links, file.tell())) if can_seek(file) else links
-    else:
-        # `read1` hands over what a pipe holds, without waiting for a full buffer.
-        yield file if can_seek(file) else SimpleNamespace(read=file.read1)
+def _stored(source: Path | BufferedReader, file: BufferedReader, start: bytes, findings: Findings) -> Parts:
+    origin, end = file.seek(-len(start), io.SEEK_CUR), file.seek(0, io.SEEK_END)
+    file.seek(origin)
+    sizes = [sum(map(len, link)) for link in find_links(file, start, findings) or ()]
+    options = _TO_THE_END if is_wav(start) else {}
+    if stated := read_header(file, start)[1]:
+        file.seek(min(origin + stated, end))
+        options = options if any(audio_beyond(file, start, origin + stated - end, findings)) else {}
+    file.seek(origin)
+    if len(sizes) > 1:
+        yield from (open_media(io.BytesIO(file.read(size))) for size in sizes)
+    else:  # FFmpeg would take the start of a relative "take:1.wav" for a protocol.
+        yield open_media(str(source.absolute()) if isinstance(source, Path) else file, **options)
+
+
+def _piped(pipe: BufferedReader, start: bytes, findings: Findings) -> Parts:
+    # `read1` hands over what a pipe holds, without waiting for a full buffer.
+    file: BufferedReader = BufferedReader(Pipe(chain([start], iter(lambda: pipe.read1(_STEP), b""))), _STEP)
+    if links := find_links(file, start, findings):
+        yield from (open_media(_seekable_if_short(link)) for link in links)
+        return
+    header, stated = read_header(file, start)
+    rest = _up_to(stated - len(header), file, start, findings) if stated else iter(file.read1, b"")
+    yield open_media(Pipe(chain([header], rest)), **(_LIVE_WAV if is_wav(start) else {}))
+    if stated:
+        deque(rest, 0)  # What FFmpeg left unread is judged too.
+
+
+def _up_to(left: int, file: BufferedReader, start: bytes, findings: Findings) -> Iterator[bytes]:
+    while left > 0 and (piece := file.read1(min(left, _STEP))):
+        left -= len(piece)
+        yield piece
+    yield from audio_beyond(file, start, left, findings)
+    deque(iter(file.read1, b""), 0)  # The writer would fail if its closing tags were not taken.
+
+
+def _seekable_if_short(link: Iterator[bytes]) -> Pipe | io.BytesIO:
+    """Vorbis of one page is cut to its length, which FFmpeg finds only if it can seek."""
+    head = [next(link)]
+    while is_ogg_header(head[-1]):
+        head.append(next(link, b""))
+    return io.BytesIO(b"".join(chain(head, link))) if is_last_page(head[-1]) else Pipe(chain(head, link))

@@ -1,8 +1,10 @@
-"""Finds the stretches of a track that hold no audio. Closing them up would make what follows early."""
+"""Fills the stretches of a track that hold no audio. Closing them up would make what follows early."""
 
 import av
 import numpy as np
 from av.container import InputContainer
+
+from vcnac.audio.findings import Findings
 
 SHORTEST_SECONDS = 0.05
 """Anything less is rounding or jitter in the timestamps."""
@@ -16,30 +18,33 @@ _TIMED_FORMATS = ("asf", "avi", "flv", "matroska", "mov")
 _RESTARTING_FORMATS = ("mpeg", "mpegts")
 
 
-class GapFinder:
-    """Follows the timestamps of one stream."""
-
-    def __init__(self, container: InputContainer, stream: av.AudioStream) -> None:
+class GapFiller:
+    def __init__(self, container: InputContainer, stream: av.AudioStream, findings: Findings) -> None:
         kind = container.format.name.partition(",")[0]
-        self._restarts = kind in _RESTARTING_FORMATS
+        self._restarts, self._findings = kind in _RESTARTING_FORMATS, findings
         self._tick = stream.time_base if self._restarts or kind in _TIMED_FORMATS else None
+        # Gaps are views of this, so that a long one takes no more memory than a short one.
+        self._second = np.zeros((stream.codec_context.channels, stream.codec_context.sample_rate), np.float32)
         self._due: float | None = None
+        self.seconds = self._audio_seconds = 0.0
 
-    def samples_before(self, frame: av.AudioFrame) -> int:
-        """Call it with every frame, in order."""
-        step = 0.0
-        if self._tick and frame.pts is not None:
-            time = frame.pts * float(self._tick)
+    def before(self, pts: int | None, samples: int) -> list[np.ndarray]:
+        """The silence that goes before a frame of this time and length. Call it with each, in order."""
+        step, rate, audio = 0.0, self._second.shape[1], self._audio_seconds
+        self._audio_seconds += samples / rate
+        if self._tick and pts is not None:
+            time = pts * float(self._tick)
             step = 0 if self._due is None else time - self._due
             if self._due is None or (self._restarts and not -SHORTEST_SECONDS < step < CLOCK_JUMP_SECONDS):
                 self._due, step = time, 0
         if self._due is not None:
             # After an overlap the audio runs late, and the next gap is shorter by that much.
-            self._due += max(step, 0) + frame.samples / frame.sample_rate
-        return round(step * frame.sample_rate) if step > SHORTEST_SECONDS else 0
-
-
-def silence(channels: int, samples: int, sample_rate: int) -> list[np.ndarray]:
-    """In views of one second, so that a long gap takes no more memory than a short one."""
-    second = np.zeros((channels, sample_rate), np.float32)
-    return [second[:, : samples - start] for start in range(0, samples, sample_rate)]
+            self._due += max(step, 0) + samples / rate
+        if step <= SHORTEST_SECONDS:
+            return []
+        if self.seconds + step > audio + ALLOWANCE_SECONDS:
+            time = audio + self.seconds
+            self._findings.note_damage(f"a gap of {step:.0f} s at {time:.2f} s is too much to fill")
+            return []
+        self.seconds += step
+        return [self._second[:, :left] for left in range(round(step * rate), 0, -rate)]

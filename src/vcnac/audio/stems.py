@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from itertools import zip_longest
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
-from vcnac.audio.reader import AudioReader, find_audio
+from vcnac.audio.reader import AudioReader
+from vcnac.audio.search import find_audio
 from vcnac.errors import naming
 from vcnac.layouts import MONO, STEM_NAMES, SURROUND, stem_channel
 
@@ -32,7 +32,7 @@ def find_stems(folder: Path) -> list[Path]:
     return stems
 
 
-class StemReader:
+class StemReader(AbstractContextManager["StemReader"]):
     """Reads a folder of stems the way `AudioReader` reads one 5.1 file."""
 
     def __init__(self, folder: Path) -> None:
@@ -49,9 +49,6 @@ class StemReader:
         first = next(iter(self._readers.values()))
         self.layout, self.sample_rate = SURROUND, first.sample_rate
         self.tags, self.seconds, self.warnings = first.tags, first.seconds, first.warnings
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self._resources.close()

@@ -1,14 +1,14 @@
 """Writes WAV or FLAC block by block, to a file or a pipe."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO, Self, cast
 
 import av
 import numpy as np
 
-from vcnac.audio.outlet import Outlet
+from vcnac.audio.proxies import Outlet
 from vcnac.layouts import Layout
 
 # Each format's depths and FFmpeg's encoder for them. The first depth, the default, loses the least.
@@ -40,7 +40,7 @@ class FileFormat:
         return self.depth != "float"
 
 
-class AudioWriter:
+class AudioWriter(AbstractContextManager["AudioWriter"]):
     """Leaving the `with` block completes the file's header. WAV becomes RF64 when it passes 4 GiB."""
 
     def __init__(
@@ -72,9 +72,6 @@ class AudioWriter:
         )
         self._stream = cast(av.AudioStream, stream)
         self._container.start_encoding()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         if failure:

@@ -54,7 +54,8 @@ def decode(
 
     if stems and output and output != "-" and not Path(output).suffix:
         output += "/"
-    jobs = plan(source, output, [".vcn"], f".{FileFormat.named(file_format or 'wav').name}")
+    suffix = f".{FileFormat.named(file_format or 'wav').name}"
+    jobs, _ = plan(source, output, lambda path: path.suffix.lower() == ".vcn", ".vcn", suffix)
     options = DecodeOptions(
         file_format=FileFormat.named(file_format or jobs[0][1].suffix or "wav", bit_depth),
         layout=layout_named(layout) if layout else None,

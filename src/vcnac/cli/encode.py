@@ -15,7 +15,9 @@ def encode(
     bitrate: Bitrate = None,
     codebooks: Codebooks = None,
     effort: Effort = DEFAULT_EFFORT,
-    track: Annotated[int, Option(metavar="N", help="Which audio track, counting from 1.")] = 1,
+    track: Annotated[
+        int | None, Option(metavar="N", help="Which audio track, counting from 1. Else IN's default one.")
+    ] = None,
     layout: Annotated[
         str | None, Option(metavar="NAME", help="What the channels are, whatever IN says.")
     ] = None,
@@ -40,7 +42,8 @@ def encode(
     vcnac encode film.mkv --track 2 --bitrate 12 -o film.vcn
     vcnac encode recordings/ -o coded/
     """
-    from vcnac.audio.reader import AUDIO_SUFFIXES, ReadOptions
+    from vcnac.audio.reader import ReadOptions
+    from vcnac.audio.search import is_audio
     from vcnac.cli.jobs import output_for, plan, run
     from vcnac.cli.startup import load_codec
     from vcnac.files import encode_file
@@ -60,9 +63,9 @@ def encode(
     if stems:
         if not source.is_dir() or options != ReadOptions():
             raise ValueError("--stems takes a folder of six mono files, and no other option about reading")
-        jobs = [(source, output_for(source, output, ".vcn"))]
+        jobs, passed_over = [(source, output_for(source, output, ".vcn"))], 0
     else:
-        jobs = plan(source, output, AUDIO_SUFFIXES, ".vcn")
+        jobs, passed_over = plan(source, output, is_audio, "audio", ".vcn")
     check_outputs([job for job in jobs if job[1] != PIPE], force)
     codec = load_codec(model, device)
     check_codebooks(codebooks, codec.model.max_codebooks)
@@ -73,4 +76,5 @@ def encode(
         ),
         quiet,
         {},
+        passed_over,
     )

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
@@ -16,7 +16,7 @@ from vcnac.cli.messages import Advice, advising, print_error, say
 from vcnac.cli.options import PIPE
 from vcnac.cli.signals import Stopped, stopping_cleanly
 from vcnac.files import Progress, Report
-from vcnac.storage.folders import mirror
+from vcnac.storage.folders import Wanted, find_files, mirror
 
 Job = tuple[Path, Path]
 """An input and its output."""
@@ -24,13 +24,16 @@ Job = tuple[Path, Path]
 Work = Callable[[Path | BufferedReader, Path | BinaryIO, Progress], Report]
 
 
-def plan(source: Path, output: str | None, inputs: Collection[str], suffix: str) -> list[Job]:
-    """Each input with its output. A folder's inputs are its files with an extension in `inputs`."""
+def plan(source: Path, output: str | None, is_input: Wanted, kind: str, suffix: str) -> tuple[list[Job], int]:
+    """Each input with its output, and how many files of a folder were passed over as not of the `kind`."""
     if source != PIPE and source.is_dir():
         if output == "-":
             raise ValueError("a folder cannot go to one pipe; name an output folder with -o")
-        return mirror(source, inputs, Path(output or source), suffix)
-    return [(source, output_for(source, output, suffix))]
+        inputs, passed_over = find_files(source, is_input)
+        if not inputs:
+            raise ValueError(f"{source} has no {kind} files")
+        return mirror(source, inputs, Path(output or source), suffix), passed_over
+    return [(source, output_for(source, output, suffix))], 0
 
 
 def output_for(source: Path, output: str | None, suffix: str) -> Path:
@@ -52,7 +55,7 @@ def output_for(source: Path, output: str | None, suffix: str) -> Path:
     return Path(output)
 
 
-def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice) -> None:
+def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice, passed_over: int = 0) -> None:
     """Do every job, even if some fail; any failure sets the exit status."""
     from vcnac.runtime.cores import (
         worker_count,  # Not at the top, where a bad command would wait for PyTorch.
@@ -66,9 +69,10 @@ def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice) -> None:
             runner.side_by_side(small)
         for job in large:
             runner.alone(job)
-    if len(jobs) > 1 and not quiet:
+    if len(jobs) + passed_over > 1 and not quiet:
         done, speed = len(jobs) - runner.failures, runner.seconds / (time.perf_counter() - started)
-        say(f"{done} of {len(jobs)} files done: {runner.seconds:.1f} s, {speed:.1f}x real time")
+        others = f"; {passed_over} passed over as not audio" if passed_over else ""
+        say(f"{done} of {len(jobs)} files done: {runner.seconds:.1f} s, {speed:.1f}x real time{others}")
     if runner.failures:
         raise typer.Exit(1)
 

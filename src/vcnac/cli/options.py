@@ -14,7 +14,7 @@ Model = Annotated[
     str | None, Option(metavar="NAME|PATH", help="A shipped model, such as v1, or a trained one.")
 ]
 Device = Annotated[
-    str | None, Option(metavar="NAME", help="cpu, cuda, ...  [default: a GPU if there is one]")
+    str | None, Option(metavar="NAME", help="cpu, cuda, ...  [default: a CUDA GPU if there is one]")
 ]
 Data = Annotated[
     Path,

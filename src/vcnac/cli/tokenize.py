@@ -77,6 +77,7 @@ def tokenize(
             f" ({outcome.seconds:.1f} s, {speed:.1f}x real time), {outcome.unchanged} unchanged"
             + (f", {outcome.missing} dropped" if prune else "")
             + (f", {len(outcome.failures)} failed (see {store / FAILURES})" if outcome.failures else "")
+            + (f"; {outcome.passed_over} passed over as not audio" if outcome.passed_over else "")
         )
     if outcome.failures:
         raise Exit(1)

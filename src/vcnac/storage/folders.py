@@ -1,19 +1,22 @@
 """Finds input files, and plans where their outputs go."""
 
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+Wanted = Callable[[Path], bool]
 
-def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Sorted, at any depth, through links. A folder that cannot be listed raises OSError.
 
-    Hidden files and folders are left out: macOS puts a "._name.wav" beside each recording.
-    A dangling link is kept, so that reading it gives an error that names it.
+def find_files(folder: Path, is_wanted: Wanted) -> tuple[list[Path], int]:
+    """The wanted files, sorted, and the number passed over. A folder that cannot be listed raises OSError.
+
+    It looks at any depth, and through links. Hidden files and folders are left out: macOS puts a
+    "._name.wav" beside each recording. A dangling link is kept, so that reading it gives an error.
     """
     found = _walk(folder, ()) if folder.is_dir() else ()
-    wanted = (path for path in found if path.suffix.lower() in suffixes)
-    return sorted(path for path in wanted if path.is_file() or is_dangling(path))
+    files = [path for path in found if path.is_file() or is_dangling(path)]
+    wanted = sorted(filter(is_wanted, files))
+    return wanted, len(files) - len(wanted)
 
 
 def is_dangling(path: Path) -> bool:
@@ -29,13 +32,10 @@ def _walk(folder: Path, entered: tuple[Path, ...]) -> Iterator[Path]:
             yield from _walk(path, (*entered, real)) if path.is_dir() else [path]
 
 
-def mirror(folder: Path, suffixes: Collection[str], output: Path, suffix: str) -> list[tuple[Path, Path]]:
-    """Each input under `folder`, with the same place under `output` and `suffix` for its extension."""
+def mirror(folder: Path, sources: list[Path], output: Path, suffix: str) -> list[tuple[Path, Path]]:
+    """Each source under `folder`, with the same place under `output` and `suffix` for its extension."""
     if output.exists() and not output.is_dir():
         raise ValueError(f"the output of the folder {folder} must be a folder, and {output} is not one")
-    sources = find_files(folder, suffixes)
-    if not sources:
-        raise ValueError(f"{folder} has no files ending in {', '.join(sorted(suffixes))}")
     return [(source, (output / source.relative_to(folder)).with_suffix(suffix)) for source in sources]
 
 

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from vcnac.audio import find_audio
+from vcnac.audio.search import is_audio
 from vcnac.storage.atomic import atomic_write
-from vcnac.storage.folders import is_dangling
+from vcnac.storage.folders import find_files, is_dangling
 from vcnac.storage.locking import remove_unfinished
 from vcnac.tokens.reading import Failure
 from vcnac.tokens.shards import (
@@ -41,6 +41,7 @@ class Listing:
     sources: dict[str, FileVersion]
     unreachable: dict[str, Failure]
     """Such as dangling links. They may be back unchanged, so their rows stay."""
+    passed_over: int
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,17 @@ class Plan:
     unchanged: int
     missing: dict[Path, set[str]]
     """Each shard's clips whose file is no longer in the corpus."""
+    passed_over: int
 
 
 def list_corpus(corpus: Path) -> Listing:
     """Each file as it is before it is read, so that a change during the run shows in the next one."""
     if not corpus.is_dir():
         raise ValueError(f"{corpus} is not a folder")
-    if not (paths := find_audio(corpus)):
+    paths, passed_over = find_files(corpus, is_audio)
+    if not paths:
         raise ValueError(f"{corpus} has no audio files")
-    listing = Listing(corpus, {}, {})
+    listing = Listing(corpus, {}, {}, passed_over)
     for path in paths:
         name = path.relative_to(corpus).as_posix()
         try:
@@ -104,7 +107,8 @@ def prepare_store(store: Path, origin: Origin, corpus: Listing, prune: bool, mov
             rewrite_shard(shard, versions)
     new = [source for path, source in sources.items() if path not in held]
     unchanged = len(sources) - len(new) - len(changed)
-    plan = Plan(new, defaultdict(list), list(corpus.unreachable.values()), unchanged, defaultdict(set))
+    unreachable = list(corpus.unreachable.values())
+    plan = Plan(new, defaultdict(list), unreachable, unchanged, defaultdict(set), corpus.passed_over)
     for path in sorted(changed):
         plan.changed[places[path][0]].append(sources[path])
     for path in missing:

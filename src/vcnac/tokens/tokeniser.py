@@ -46,6 +46,8 @@ class Outcome:
     unchanged: int
     missing: int
     failures: list[Failure]
+    passed_over: int
+    """Files that are not audio."""
 
 
 def tokenize_folder(
@@ -102,7 +104,7 @@ def tokenize_folder(
     replaced = len(homes.keys() - {failure.path for failure in failures})
     added = len(plan.new) + len(homes) + len(plan.unreachable) - len(failures) - replaced
     missing = sum(map(len, plan.missing.values()))
-    return Outcome(added, replaced, seconds, plan.unchanged, missing, failures)
+    return Outcome(added, replaced, seconds, plan.unchanged, missing, failures, plan.passed_over)
 
 
 def _encode_all(

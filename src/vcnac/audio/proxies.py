@@ -1,13 +1,30 @@
-"""Keeps a file's errors away from PyAV, which prints a traceback for each one that FFmpeg goes on after."""
+"""What PyAV is given in place of a file."""
 
-from collections.abc import Callable
-from typing import BinaryIO
+import io
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
 
 from vcnac.storage.pipes import can_seek
 
 
+class Pipe(io.RawIOBase):
+    """Pieces of bytes, as a file that cannot seek."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._unread = filter(None, pieces), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._unread or memoryview(next(self._pieces, b""))
+        count = min(len(buffer), len(piece))
+        buffer[:count], self._unread = piece[:count], piece[count:]
+        return count
+
+
 class Outlet:
-    """Stands in for a file. After an error it discards everything, and `flush` raises that error."""
+    """Keeps a write error for `flush` to raise. PyAV would print a traceback, and FFmpeg go on."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file

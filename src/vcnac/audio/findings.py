@@ -1,0 +1,16 @@
+"""What is wrong with an input, collected from whichever stage of reading notices it."""
+
+
+class Findings:
+    def __init__(self, recover: bool) -> None:
+        self.warnings: list[str] = []
+        self._refusals: list[str] = []
+        self._damage = self.warnings if recover else self._refusals
+
+    def note_damage(self, problem: str) -> None:
+        """It does not raise, so that it is safe where FFmpeg is calling."""
+        self._damage.append(problem)
+
+    def check(self) -> None:
+        if self._refusals:
+            raise ValueError(f"{self._refusals[0]}; --recover encodes what can be read")

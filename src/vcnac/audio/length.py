@@ -1,0 +1,66 @@
+"""The length that FFmpeg finds stated in a file, against the one that it decodes."""
+
+from collections.abc import Iterator
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+_EXACT_FORMATS = ("aiff", "au", "flac", "nistsphere", "tta", "wv")
+_SLACK_SECONDS = 0.25  # Lossy formats count their encoder's start-up and padding.
+_UNKNOWN_AVI_FRAMES = 2**30
+
+
+class StatedLength:
+    def __init__(self, container: InputContainer, stream: av.AudioStream) -> None:
+        kind, codec = container.format.name.partition(",")[0], stream.codec_context.name
+        self._kind, self._codec, self._stream, self._end, self._places = kind, codec, stream, 0, set[object]()
+        # An AVI's count is surest for its first stream, the picture.
+        self._clock = container.streams[0] if kind == "avi" else stream
+        ticks = 0  # Elsewhere FFmpeg's duration is a guess from the bitrate.
+        if kind == "caf" or (kind == "avi" and self._clock.frames != _UNKNOWN_AVI_FRAMES):
+            ticks = self._clock.frames
+        # An MP3 with a start delay has a header stating its length.
+        elif kind in (*_EXACT_FORMATS, "mov", "ogg") or (kind == "mp3" and stream.start_time):
+            # FFmpeg gives Ogg Opus the time of its end for a duration, and a recorded broadcast starts late.
+            ticks = (stream.duration or 0) - (stream.start_time or 0) * ((kind, codec) == ("ogg", "opus"))
+        self._stated = self._samples_in(ticks)
+
+    def follow(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        """The track's packets, out of those of all streams."""
+        for packet in packets:
+            if packet.stream is self._clock and packet.dts is not None:
+                self._end = packet.dts + (packet.duration or 0)
+            if packet.stream is self._stream:
+                if packet.size and len(self._places) < 2:
+                    self._places.add(packet.pos)
+                # FFmpeg mistimes Vorbis of one page and trims too much. A bare packet is not trimmed.
+                yield av.Packet(bytes(packet)) if packet.size and self._trims_vorbis else packet
+
+    def without_padding(self, pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        """FFmpeg delivers all of AAC's last frame. If more frames follow, the stated length was wrong."""
+        position = 0
+        held: list[np.ndarray] = []
+        for piece in pieces:
+            yield from held
+            wanted = self._stated - position if self._codec == "aac" or self._trims_vorbis else 0
+            position += piece.shape[1]
+            piece, *held = np.split(piece, [wanted] if 0 < wanted < piece.shape[1] else [], axis=1)
+            yield piece
+
+    def shortfall(self, samples: int) -> str | None:
+        rate = self._stream.codec_context.sample_rate
+        is_exact = self._kind in _EXACT_FORMATS or (self._kind == "caf" and self._codec.startswith("pcm"))
+        if self._kind in ("avi", "mov"):  # Their lengths count the gaps that stay unfilled too.
+            samples = max(samples, self._samples_in(self._end - (self._clock.start_time or 0)))
+        if self._stated - samples <= (0 if is_exact else _SLACK_SECONDS * rate):
+            return None
+        held, stated = samples / rate, self._stated / rate
+        return f"the file is cut off or damaged: it holds {held:.2f} s of the {stated:.2f} s that it states"
+
+    @property
+    def _trims_vorbis(self) -> bool:
+        return self._codec == "vorbis" and self._stated > 0 and len(self._places) == 1
+
+    def _samples_in(self, ticks: int) -> int:
+        return round(ticks * float(self._clock.time_base or 0) * self._stream.codec_context.sample_rate)
