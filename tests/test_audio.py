@@ -12,7 +12,7 @@ import soundfile
 
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, ReadOptions, find_audio, read_audio, write_audio
 from vcnac.audio.stems import StemReader, stem_paths
-from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, layout_named
+from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, ChannelCountError, NeedsDownmixError, layout_named
 
 RATE = 48_000
 
@@ -149,14 +149,14 @@ def test_the_layout_can_be_overridden_but_not_the_channel_count(tmp_path):
     audio, reader = read(tmp_path / "a.wav", layout=layout_named("2.1"))
     assert reader.layout.name == "2.1"
     np.testing.assert_array_equal(audio, noise(3, 10))
-    with pytest.raises(ValueError, match="--downmix"):
+    with pytest.raises(ChannelCountError):
         read(tmp_path / "a.wav", layout=STEREO)
 
 
 def test_7_1_is_downmixed_only_when_asked(tmp_path):
     source = noise(8, 100)
     path = save(tmp_path / "a.wav", "pcm_f32le", (source, "7.1"))
-    with pytest.raises(ValueError, match=r"7\.1 is not supported; --downmix 5\.1"):
+    with pytest.raises(NeedsDownmixError, match=r"7\.1 is not supported"):
         read(path)
     audio, _ = read(path, downmix=SURROUND)
     np.testing.assert_allclose(audio, [*source[:4], *(source[4:6] + source[6:])], atol=1e-6)
@@ -166,7 +166,7 @@ def test_7_1_is_downmixed_only_when_asked(tmp_path):
 def test_the_advised_downmix_works_and_keeps_every_speaker(tmp_path, layout):
     channels = len(av.AudioLayout(layout).channels)
     path = save(tmp_path / "a.wav", "pcm_f32le", (np.eye(channels, dtype=np.float32), layout))
-    with pytest.raises(ValueError, match=r"--downmix 5\.1"):
+    with pytest.raises(NeedsDownmixError):
         read(path)
     audio, _ = read(path, downmix=SURROUND)
     np.testing.assert_array_equal(audio[:4, :4], np.eye(4))
@@ -329,7 +329,7 @@ def test_a_flipped_bit_in_any_ogg_page_is_located_and_an_appended_tag_is_no_faul
     for page, offset in product(pages[1:], (0, 40)):
         flipped = data[: page + offset] + bytes([data[page + offset] ^ 1]) + data[page + offset + 1 :]
         for source in every_way(path, flipped):
-            with pytest.raises(ValueError, match=f"page at byte {page};"):
+            with pytest.raises(ValueError, match=f"page at byte {page}$"):
                 read(source)
     path.write_bytes(data + b"TAG".ljust(128))
     assert read(path)[0].shape == (1, 3 * RATE)
@@ -534,7 +534,7 @@ REFUSED = {
     "*early-eof*": "cut off",
     "*incomplete-chunk*": "cut off",
     "*inconsistent*": "inconsistent",
-    "*-[67].1.flac": "--downmix",
+    "*-[67].1.flac": "not supported",
     "*5S-[345]?bit.wav": "bit depth",
 }
 

@@ -377,6 +377,21 @@ def test_each_file_of_a_folder_is_decoded_by_its_own_model(run, refuses, tiny_mo
     assert names == ["v1", None]
 
 
+def test_the_command_names_the_option_that_helps_and_the_library_does_not(refuses, codec, tmp_path):
+    soundfile.write("wide.wav", np.zeros((80, 8)), 8000)
+    clip("cut.wav")
+    (tmp_path / "cut.wav").write_bytes((tmp_path / "cut.wav").read_bytes()[:-4000])
+    flac, tags = FileFormat.named("flac"), {"lyrics": "la" * 600_000}
+    with (tmp_path / "tags.flac").open("wb") as file, AudioWriter(file, 8000, MONO, flac, tags) as writer:
+        writer.write(np.zeros((1, 80)))
+    refuses("encode wide.wav --layout mono", "--layout names the channels")
+    for name, option in {"wide.wav": "--downmix", "cut.wav": "--recover", "tags.flac": "--no-tags"}.items():
+        refuses(f"encode {name}", f"; {option}")
+        with pytest.raises(ValueError) as caught:
+            encode_file(codec, name, "a.vcn")
+        assert "--" not in str(caught.value)
+
+
 def test_damage_is_located_and_recovery_keeps_the_timing(run, refuses, tmp_path):
     audio = clip("a.wav", seconds=2.5, rate=8000)
     run("encode a.wav")

@@ -1,8 +1,12 @@
-"""Errors that say what they are about, or what to do."""
+"""Errors that say what they are about. The commands add which of their options would help."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+class DamagedFileError(ValueError):
+    """An audio or .vcn file that is cut off or altered. Part of it may be recovered."""
 
 
 @contextmanager

@@ -5,6 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 
+class ChannelCountError(ValueError):
+    """Audio has another number of channels than the layout that it is meant to have."""
+
+
+class NeedsDownmixError(ValueError):
+    """A layout that can be coded only once it is mixed down."""
+
+
 @dataclass(frozen=True)
 class Layout:
     """A set of speakers in WAV order. Layouts and speakers go by FFmpeg's names."""
@@ -119,9 +127,8 @@ def speaker_map(
 ) -> tuple[Layout, np.ndarray]:
     """The layout to deliver a file in, and the matrix that takes its channels to it."""
     if named and named.channels != found.channels:
-        raise ValueError(
-            f"{named.name} has {named.channels} channels and the audio has"
-            f" {found.channels}; --layout names the channels, --downmix mixes them"
+        raise ChannelCountError(
+            f"{named.name} has {named.channels} channels and the audio has {found.channels}"
         )
     found = named or found
     layout = layout_with(found.speakers)
@@ -132,9 +139,7 @@ def speaker_map(
     layout = downmix or layout
     matrix = mix_matrix(found, layout or SURROUND)  # First, so as to advise only a downmix that works.
     if not layout:
-        raise ValueError(
-            f"layout {found.name} is not supported; --downmix 5.1 mixes it down. The layouts are {SUPPORTED}"
-        )
+        raise NeedsDownmixError(f"layout {found.name} is not supported (the layouts are {SUPPORTED})")
     return layout, matrix
 
 

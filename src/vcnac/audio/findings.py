@@ -1,5 +1,7 @@
 """What is wrong with an input, collected from whichever stage of reading notices it."""
 
+from vcnac.errors import DamagedFileError
+
 
 class Findings:
     def __init__(self, recover: bool) -> None:
@@ -13,4 +15,4 @@ class Findings:
 
     def check(self) -> None:
         if self._refusals:
-            raise ValueError(f"{self._refusals[0]}; --recover encodes what can be read")
+            raise DamagedFileError(self._refusals[0])

@@ -47,9 +47,9 @@ def decode(
     from vcnac.audio.stems import stem_paths
     from vcnac.cli.jobs import plan, run
     from vcnac.cli.startup import load_codec
-    from vcnac.container import DamagedFileError
+    from vcnac.errors import DamagedFileError
     from vcnac.files import DecodeOptions, decode_file
-    from vcnac.layouts import layout_named
+    from vcnac.layouts import ChannelCountError, layout_named
     from vcnac.storage.folders import check_outputs
 
     if stems and output and output != "-" and not Path(output).suffix:
@@ -76,5 +76,5 @@ def decode(
         jobs,
         lambda source, target, progress: decode_file(codec, source, target, options, progress, force),
         quiet,
-        {DamagedFileError: "--recover decodes what is intact"},
+        {DamagedFileError: "--recover decodes what is intact", ChannelCountError: "add --layout 5.1"},
     )

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from vcnac.cli.messages import Advice
 from vcnac.cli.options import PIPE, Bitrate, Codebooks, Device, Effort, Force, Model, Output, Quiet
 from vcnac.dsp.rates import DEFAULT_EFFORT, check_codebooks, check_effort, chosen_codebooks
 
@@ -46,8 +47,10 @@ def encode(
     from vcnac.audio.search import is_audio
     from vcnac.cli.jobs import output_for, plan, run
     from vcnac.cli.startup import load_codec
+    from vcnac.container import TagsTooLargeError
+    from vcnac.errors import DamagedFileError
     from vcnac.files import encode_file
-    from vcnac.layouts import layout_named
+    from vcnac.layouts import ChannelCountError, NeedsDownmixError, layout_named
     from vcnac.storage.folders import check_outputs
 
     codebooks = chosen_codebooks(bitrate, codebooks)
@@ -69,12 +72,18 @@ def encode(
     check_outputs([job for job in jobs if job[1] != PIPE], force)
     codec = load_codec(model, device)
     check_codebooks(codebooks, codec.model.max_codebooks)
+    advice: Advice = {
+        DamagedFileError: "--recover encodes what can be read",
+        ChannelCountError: "--layout names the channels, --downmix mixes them",
+        NeedsDownmixError: "--downmix 5.1 mixes it down",
+        TagsTooLargeError: "--no-tags leaves them out",
+    }
     run(
         jobs,
         lambda source, target, progress: encode_file(
             codec, source, target, codebooks, options, not no_tags, progress, effort, force
         ),
         quiet,
-        {},
+        advice,
         passed_over,
     )

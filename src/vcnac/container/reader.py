@@ -7,8 +7,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from vcnac.container import records
-from vcnac.container.records import END_BYTES, HEADER_BYTES, Block, DamagedFileError, End
+from vcnac.container.records import END_BYTES, HEADER_BYTES, Block, End
 from vcnac.dsp.rates import FRAME_RATE, bitrate_of, frame_count
+from vcnac.errors import DamagedFileError
 from vcnac.storage.pipes import can_seek
 
 

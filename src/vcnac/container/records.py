@@ -9,6 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from vcnac.dsp.rates import FRAME_RATE, check_codebooks, check_sample_rate, token_bits
+from vcnac.errors import DamagedFileError
 from vcnac.layouts import Layout, layout_named
 
 MAGIC = b"\x89VCN"
@@ -28,8 +29,8 @@ END_BYTES = _END.size + _CHECKSUM_BYTES
 _LEAST_PAYLOAD_BYTES = 960
 
 
-class DamagedFileError(ValueError):
-    """A .vcn file that is cut off or altered."""
+class TagsTooLargeError(ValueError):
+    """The audio could be stored without its tags."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ def format_header(header: Header) -> bytes:
     tags = json.dumps(header.tags, ensure_ascii=False, separators=(",", ":")).encode()
     tag_bytes = len(tags) + _CHECKSUM_BYTES if header.tags else 0
     if tag_bytes > MAX_TAG_BYTES:
-        raise ValueError(f"the tags take {tag_bytes} bytes; the limit is {MAX_TAG_BYTES} (see --no-tags)")
+        raise TagsTooLargeError(f"the tags take {tag_bytes} bytes; the limit is {MAX_TAG_BYTES}")
     layout, model = header.layout.name.encode(), bytes.fromhex(header.model_id)
     fields = _HEADER.pack(MAGIC, VERSION, header.codebooks, header.sample_rate, layout, model, tag_bytes)
     return _sealed(fields) + (_sealed(tags, seed_of(fields)) if tag_bytes else b"")

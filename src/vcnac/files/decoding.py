@@ -18,7 +18,7 @@ from vcnac.audio.stems import stem_paths
 from vcnac.dsp.blocks import excerpt, regroup
 from vcnac.dsp.rates import FRAME_RATE, bitrate_of, check_sample_rate
 from vcnac.files.job import Progress, Report, as_path, check_not_input, file_steps, is_stored, open_output
-from vcnac.layouts import MONO, SURROUND, Layout, mix_matrix
+from vcnac.layouts import MONO, SURROUND, ChannelCountError, Layout, mix_matrix
 from vcnac.runtime.prefetch import one_behind
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ def _open_writers(
     channels = [layout.film_order if options.film_order else in_order]
     if options.stems:
         if layout.channels != SURROUND.channels:
-            raise ValueError(f"stems are for 5.1 and this is {layout.name}; add --layout 5.1")
+            raise ChannelCountError(f"stems are for 5.1 and this is {layout.name}")
         channels, layout = [[channel] for channel in in_order], MONO
     labelled = options.stems or channels == [in_order]
     writers = [

@@ -37,8 +37,7 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, source: FileVersion, error: ValueError | OSError) -> "Failure":
-        # The reader's advice names options of `vcnac encode`.
-        reason = getattr(error, "strerror", None) or str(error).partition("; --")[0]
+        reason = getattr(error, "strerror", None) or str(error)
         return cls(source.path.encode(errors="backslashreplace").decode(), reason)
 
 
