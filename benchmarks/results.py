@@ -1,108 +1,138 @@
-"""Scores the shipped weights, and rewrites the marked tables in docs/results.md and its plot.
+"""Scores our models beside Opus, and rewrites the plot and marked tables of the README and docs/results.md.
 
-python benchmarks/results.py DEV HELD_OUT REPORTS
+python benchmarks/results.py AUDIO CACHE [MODEL ...]
 
-docs/results.md lists the folders in DEV and HELD_OUT. REPORTS keeps each score, so a rerun is quick.
+docs/results.md lists the folders in AUDIO. CACHE keeps each score, so a rerun does only what is new. A MODEL
+is a name or a path, and the others are compared with the first. By default they are the shipped ones.
 """
 
 import re
 import sys
-from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from tqdm import tqdm
+
 import vcnac
-from vcnac.evaluate.choices import Choice
-from vcnac.evaluate.metrics import METRICS
+from vcnac.dsp.rates import codebooks_for
+from vcnac.evaluate.choices import Choice, open_systems
+from vcnac.evaluate.metrics import MEASURED, METRICS
 from vcnac.evaluate.plots import plot_rates
 from vcnac.evaluate.scoring import Evaluation
 from vcnac.evaluate.summary import Group, Table, summarise
 from vcnac.evaluate.text import markdown_table
 from vcnac.evaluate.workspace import Workspace
+from vcnac.model.shipped import DEFAULT, SHIPPED
 
-DOCS = Path(__file__).parents[1] / "docs"
-PEERS = ["opus:6", "opus:8", "opus:12", "opus:16", "opus:24", "opus:48", "mimi"]
-RATES = ["vcnac:2.5", "vcnac:4", "vcnac:6", "vcnac", "vcnac:12", "vcnac:16", "vcnac:24"]
-DETAILED = ["vcnac", "opus:12", "opus:16", "opus:24", "mimi"]
-TITLES = {
-    "speech16": "Speech, 16 kHz",
-    "speech48": "Speech, 48 kHz",
-    "music": "Stereo music",
-    "effects": "Effects",
-    "surround": "5.1 film",
-}
+ROOT = Path(__file__).parents[1]
+OUR_RATES = (7.85, 4, 6, 12, 24, 48, 96)  # Peers are set against the first.
+TABLES = [  # The sets that share a table, and what Opus is asked for on them.
+    ({"speech16": "Speech, 16 kHz", "speech48": "Speech, 48 kHz"}, (8, 9, 10, 12, 16, 24)),
+    ({"music": "Stereo music", "effects": "Effects", "hard": "Hard sounds"}, (8, 12, 16, 20, 24, 32, 48, 96)),
+    ({"dialogue": "5.1 dialogue", "surround": "5.1 film"}, (16, 24, 32, 48, 64, 96)),
+]
+TITLES = {name: title for titles, _ in TABLES for name, title in titles.items()}
+SPEECH_SETS = ("speech16", "speech48", "dialogue")
+GENERAL_METRICS, SPEECH_METRICS = ("si_sdr", "zimtohrli"), ("pesq", "distill_mos")
 PLOTS = [
     ("speech16", "pesq"),
-    ("speech48", "pesq"),
     ("speech48", "zimtohrli"),
+    ("speech48", "distill_mos"),
     ("music", "zimtohrli"),
     ("music", "si_sdr"),
-    ("surround", "zimtohrli"),
+    ("dialogue", "zimtohrli"),
 ]
 
 
-def scored(audio: Path, report: Path, names: list[str], skip: Sequence[str] = ()) -> dict[str, Group]:
-    workspace = Workspace(audio, report)
-    systems = {choice: choice.open("cpu") for choice in map(Choice.parse, names)}
-    evaluation = Evaluation(workspace, systems, ["speech*", "voices"], skip)
-    for name in workspace.names:
+def scored(audio: Path, cache: Path, choices: list[Choice]) -> Group:
+    kept = {"dropped", *GENERAL_METRICS, *(SPEECH_METRICS if audio.name in SPEECH_SETS else ())}
+    workspace = Workspace(audio, cache)
+    evaluation = Evaluation(workspace, open_systems(choices, "cpu"), skip=set(MEASURED) - kept)
+    for name in tqdm(workspace.names, audio.name, disable=None):
         evaluation.add(name)
     if evaluation.failures:
         sys.exit("\n".join(map(str, evaluation.failures)))
-    return {group.folder: group for group in summarise(evaluation.files)}
+    (group,) = summarise(evaluation.files)
+    for metric in kept - {"dropped"}:
+        if (table := table_with(group, metric)) is None or any(metric in m for m in table.missing.values()):
+            sys.exit("\n".join(note for table in group.tables for note in table.notes()))
+    return group
+
+
+def table_with(group: Group, metric: str) -> Table | None:
+    """That of all channels, or for speech in 5.1 the centre's."""
+    return next((table for table in group.tables if metric in table.metrics), None)
 
 
 def label(system: Choice) -> str:
-    if system.kind == "mimi":
-        return "Mimi, 4.4 a channel"
-    if system == Choice("vcnac"):
-        return "**VCNAC 7.85**"
-    return f"{'VCNAC' if system.kind == 'vcnac' else 'Opus'} {system.bitrate:g}"
+    name = Path(system.where).stem if system.where else "Opus"
+    return f"{name} {system.bitrate:g}" if system.bitrate else name
 
 
-def cell(table: Table, system: Choice) -> str:
-    means = table.means[system]
-    shown = (name for name in ("si_sdr", "zimtohrli", "pesq") if name in means)
-    return " / ".join(f"{means[name].value:.{METRICS[name].digits}f}" for name in shown)
-
-
-def summary(groups: dict[str, Group]) -> str:
-    tables = [groups[name].tables[0] for name in TITLES]
-    rows = [[label(system), *(cell(table, system) for table in tables)] for system in tables[0].means]
-    return markdown_table(["Codec, kbit/s", *TITLES.values()], rows)
-
-
-def details(groups: dict[str, Group]) -> str:
-    blocks = []
-    for group in groups.values():
-        blocks.append(f"### {group.title}")
-        for table in group.tables:
-            if metrics := [name for name in table.metrics if name not in ("speed", "si_snr")]:
-                blocks += [] if table.part == "all" else [f"#### {table.part.capitalize()}"]
-                blocks += [table.markdown(metrics), *table.notes()]
-    return "\n\n".join(blocks)
-
-
-def main(dev: Path, held_out: Path, reports: Path) -> None:
-    detailed = scored(dev, reports / "dev", DETAILED)
-    curves = scored(dev, reports / "dev", RATES + PEERS, skip=["visqol", "mel", "stft", "stoi"])
-    plots = [
-        (f"{TITLES[name]}: {METRICS[metric].title}", curves[name].tables[0], metric) for name, metric in PLOTS
+def scores_cell(group: Group, system: Choice) -> str:
+    if system in group.tables[0].dropping:
+        return "drops a channel"
+    figures = [
+        f"{table.means[system][metric].value:.{METRICS[metric].digits}f}"
+        for metric in GENERAL_METRICS + SPEECH_METRICS
+        if (table := table_with(group, metric))
     ]
-    plot_rates(plots, DOCS / "results.svg", columns=3)
-    packages = (f"{name} {version(name)}" for name in ("av", "pesq", "pystoi", "visqol-python", "zimtohrli"))
-    parts = {
-        "summary": summary(curves),
-        "setup": f"The model is `{vcnac.load(device='cpu').model_id}`. Packages: {', '.join(packages)}.",
-        "held-out": details(scored(held_out, reports / "held-out", ["vcnac", "opus:16", "opus:24"])),
-        "details": details({name: detailed[name] for name in TITLES}),
+    return f"{' / '.join(figures)} at {group.tables[0].means[system]['bitrate'].value:.1f}"
+
+
+def scores_table(groups: dict[str, Group]) -> str:
+    systems = sorted(
+        next(iter(groups.values())).tables[0].means, key=lambda s: (not s.where, s.where, s.bitrate)
+    )
+    rows = [[label(system), *(scores_cell(group, system) for group in groups.values())] for system in systems]
+    return markdown_table(["Asked for, kbit/s", *map(TITLES.get, groups)], rows)
+
+
+def equal_rates_table(groups: dict[str, Group], peer: Choice) -> str:
+    def cell(group: Group, metric: str) -> str:
+        rate = (table := table_with(group, metric)) and group.equal_rate(peer, metric, table.part)
+        return rate.text() if rate else ""
+
+    metrics = ("zimtohrli", *SPEECH_METRICS, "si_sdr")
+    rows = [[TITLES[name], *(cell(group, metric) for metric in metrics)] for name, group in groups.items()]
+    headings = [f"{label(peer)}, kbit/s", *(f"By {METRICS[name].title.split()[0]}" for name in metrics)]
+    return markdown_table(headings, [row for row in rows if any(row[1:])])
+
+
+def rewrite(page: Path, parts: dict[str, str]) -> None:
+    marked = re.compile(r"(<!-- ([\w-]+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)
+    page.write_text(marked.sub(lambda m: f"{m[1]}{parts[m[2]]}\n{m[3]}", page.read_text("utf-8")), "utf-8")
+
+
+def main(audio: str, cache: str, *models: str) -> None:
+    codecs = {model: vcnac.load(model, "cpu") for model in models or (DEFAULT, *SHIPPED)}
+    ours = [
+        Choice("vcnac", rate, model)
+        for model, codec in codecs.items()
+        for rate in OUR_RATES
+        if codebooks_for(rate) <= codec.model.max_codebooks
+    ]
+    groups = {
+        name: scored(Path(audio, name), Path(cache), [*ours, *(Choice("opus", rate) for rate in opus_rates)])
+        for titles, opus_rates in TABLES
+        for name in titles
     }
-    page = (DOCS / "results.md").read_text("utf-8")
-    for name, text in parts.items():
-        before, _, after = re.split(f"<!-- /?{name} -->", page)
-        page = f"{before}<!-- {name} -->\n{text}\n<!-- /{name} -->{after}"
-    (DOCS / "results.md").write_text(page, "utf-8")
+    plots = [(f"{TITLES[name]}: {METRICS[m].title}", groups[name].tables[0], m) for name, m in PLOTS]
+    plot_rates(plots, ROOT / "docs/results.svg", columns=2)
+    equal_rates = [equal_rates_table(groups, peer) for peer in reversed(groups["music"].peers)]
+    ids = (f"{Path(model).stem} is `{codec.model_id}`" for model, codec in codecs.items())
+    packages = (f"{name} {version(name)}" for name in ("av", "distillmos", "pesq", "zimtohrli"))
+    parts = {
+        "opus": equal_rates[0],
+        "equal-rates": "\n\n".join(equal_rates),
+        "scores": "\n\n".join(scores_table({name: groups[name] for name in titles}) for titles, _ in TABLES),
+        "setup": f"Model {'; '.join(ids)}. Packages: {', '.join(packages)}.",
+    }
+    for page in ("README.md", "docs/results.md"):
+        rewrite(ROOT / page, parts)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

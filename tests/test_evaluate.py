@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -8,12 +9,13 @@ import pytest
 import torch
 from commands import exit_status
 
-from vcnac.audio import write_audio
+from vcnac.audio import read_audio, write_audio
+from vcnac.evaluate import perceptual
 from vcnac.evaluate.systems import Opus, Vcnac
 from vcnac.layouts import MONO, STEREO, SURROUND
 from vcnac.model.weights import load_model, save_model
 
-SLOW_METRICS = ["--skip", "visqol", "--skip", "mel", "--skip", "stft", "--skip", "zimtohrli"]
+SLOW_METRICS = [f"--skip={name}" for name in ("visqol", "mel", "stft", "zimtohrli", "distill_mos")]
 
 
 @pytest.fixture
@@ -105,6 +107,48 @@ def test_a_rerun_redoes_only_what_changed(run, monkeypatch, tiny_model):
     assert work_of(model="other.safetensors") == ["Vcnac a.wav", "Vcnac b.wav"]
 
 
+def test_two_models_and_the_rate_at_which_a_peer_equals_the_first(run, tiny_model):
+    for seed in range(5):
+        write_noise(f"in/{seed}.wav", seed=seed)
+    options = ["--against=opus:6,96", "--against=vcnac:2,12@v1", "--skip=pesq", "--skip=stoi"]
+    assert f"each peer equals vcnac@{tiny_model}" in run(*options)[0]
+    assert [row["peer"] for row in rows("equal-rates.csv")] == ["opus", "vcnac@v1"]
+
+    run(*options, model="v1")
+    (equal,) = rows("equal-rates.csv", peer="opus", metric="si_sdr")
+    lowest, highest = (
+        float(rows("summary.csv", system=f"opus:{n}", metric="bitrate")[0]["mean"]) for n in (6, 96)
+    )
+    assert lowest < float(equal["low95"]) < float(equal["bitrate"]) < float(equal["high95"]) < highest
+
+    Path("in/0.wav").unlink()
+    assert "each peer equals" not in run(*options)[0]
+
+
+def test_a_late_copy_is_aligned_and_one_that_drops_a_channel_is_flagged(run):
+    write_noise("in/a.wav", STEREO)
+    write_noise("mute/a.wav", STEREO, gains=[1, 0])
+    Path("late").mkdir()
+    write_audio("late/a.wav", np.pad(read_audio("in/a.wav")[0], ((0, 0), (400, 0))), 16_000, STEREO)
+    out, _ = run("--against", "folder:7@late", "--against", "folder:7@mute", "--seconds", "0.5")
+    assert float(rows("scores.csv", system="folder:7@late", metric="si_sdr")[0]["value"]) > 35
+    assert "for dropping channels: folder:7@mute\n" in out
+    # Every mean is near 7 kbit/s, and the axis still has a scale.
+    labels = re.findall(r">([^<]+)</text>", Path("report/plots/1-si_sdr.svg").read_text())
+    assert labels.index("kbit/s spent") >= 3
+
+
+def test_distill_mos_is_missing_until_it_is_installed(run, monkeypatch):
+    write_noise("in/a.wav")
+    monkeypatch.setattr(sys.modules[__name__], "SLOW_METRICS", SLOW_METRICS[:-1])
+    monkeypatch.setitem(sys.modules, "distillmos", None)
+    perceptual._distill_mos_model.cache_clear()
+    assert "pip install --no-deps distillmos xls-r-sqa\n" in run()[0]
+    monkeypatch.setattr(perceptual, "_distill_mos_model", lambda: torch.std)
+    assert "no-deps" not in run()[0]
+    assert float(rows("scores.csv", metric="distill_mos")[0]["value"]) > 0
+
+
 def test_speech_patterns_pooling_and_excerpts(run):
     write_noise("in/talk/a.wav")
     write_noise("in/rain/b.wav", seed=1)
@@ -129,7 +173,7 @@ def test_names_stay_text(run):
     [
         ("--against mp3:128", "neither a path nor KIND"),
         ("--against opus", "Opus needs a bitrate"),
-        ("--against vcnac:900", "900 kbit/s is not possible"),
+        ("--against vcnac:48", "vcnac:48: there can be 1 to 80 codebooks (0.35 to 24.05 kbit/s)"),
         ("--against folder@nowhere", "no folder of audio"),
         ("--skip loudness", "no metric 'loudness'"),
         ("--out in", "already holds other files"),

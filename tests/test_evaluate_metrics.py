@@ -1,17 +1,21 @@
 import runpy
+import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from sounds import speech
 
 from vcnac.audio import write_audio
 from vcnac.dsp.distances import SCALES, mel_filters, si_sdr
 from vcnac.evaluate import metrics, perceptual
 from vcnac.evaluate.metrics import MEASURED, metrics_for, score
-from vcnac.evaluate.signals import Signal
-from vcnac.evaluate.statistics import CodebookUse, Mean
+from vcnac.evaluate.signals import Signal, aligned
+from vcnac.evaluate.statistics import CodebookUse, EqualRate, Mean
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND
 
 RATE = 48_000
+HAS_DISTILL_MOS = find_spec("distillmos") is not None
 TIME = np.arange(RATE) / RATE
 
 
@@ -133,9 +137,58 @@ def test_agrees_with_the_reference_scorer(name, shared, tmp_path):
     clip, paths = Signal.read(shared / f"data/dev/{name}.flac", 2), [tmp_path / "a.wav", tmp_path / "b.wav"]
     for path, audio in zip(paths, [clip.audio, np.round(clip.audio * 100) / 100], strict=True):
         write_audio(path, audio, clip.sample_rate, clip.layout)
-    for metric, expected in scorer["score"](*map(scorer["read"], paths), "speech" in name).items():
+    is_speech = "speech" in name
+    for metric, expected in scorer["score"](
+        *map(scorer["read"], paths), is_speech, is_speech and HAS_DISTILL_MOS
+    ).items():
         ours = score(metric, *(Signal.read(path).parts()["all"] for path in paths), clip.layout)
         assert ours == pytest.approx(expected, abs=1e-4)
+
+
+def test_zimtohrli_leaves_out_a_silent_channel():
+    left = np.array([[1], [0]], np.float32)
+    expected = perceptual.zimtohrli(noise(), noise(seed=1))
+    assert perceptual.zimtohrli(left * noise(), left * noise(seed=1)) == expected < 4.9
+
+
+@pytest.mark.skipif(not HAS_DISTILL_MOS, reason="needs distillmos")
+def test_distill_mos_prefers_clean_speech_and_leaves_no_torchaudio(capsys):
+    clean = speech(2)
+    assert (
+        score("distill_mos", clean, clean, MONO) > score("distill_mos", clean, clean + noise(1, 2), MONO) + 1
+    )
+    assert "torchaudio" not in sys.modules or sys.modules["torchaudio"].__spec__
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("delay", [-4800, -3, 0, 2, 1105])
+def test_a_copy_is_moved_into_line(delay):
+    longer = noise(2, 1.2)
+    reference, copy = longer[:, 4800:-4800], -0.5 * longer[:, 4800 - delay :]
+    start = max(0, -delay)
+    np.testing.assert_array_equal(aligned(copy, reference)[:, start:], -0.5 * reference[:, start:])
+
+
+def test_a_copy_with_another_waveform_is_not_moved():
+    for copy in (noise(seed=1), 0 * noise()):
+        np.testing.assert_array_equal(aligned(copy, noise()), copy)
+
+
+def test_equal_rate_is_read_off_the_curve():
+    def text(*leads):
+        return EqualRate.of(np.tile(leads, (5, 1)), np.tile([32, 8, 16], (5, 1))).text()
+
+    assert text(3, -2, -1) == f"{16 * 2**0.25:.1f}"
+    assert text(-1, -1, 1) == f"{8 * 2**0.5:.1f}"
+    assert [text(3, 1, 2), text(1, 0, 1), text(-1, -3, -2)] == ["under 8.0", "8.0", "over 32.0"]
+
+
+def test_equal_rate_has_the_interval_of_its_files():
+    # Each file's peer gains a point an octave, and draws level about 16 kbit/s.
+    offsets = np.random.default_rng(0).normal(0, 0.5, 100)
+    rate = EqualRate.of(offsets[:, None] + [-1, 1], np.tile([8, 32], (100, 1)))
+    expected = -offsets.mean() + np.array([0, -1.96, 1.96]) * offsets.std() / 10
+    assert np.log2([rate.value, rate.low, rate.high]) - 4 == pytest.approx(expected, abs=0.01)
 
 
 def test_mean_has_students_interval():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import signal
+from sounds import film
 
 import vcnac
 from vcnac.audio import write_audio
@@ -29,18 +30,28 @@ def source_in(tmp_path):
     return source_in
 
 
+def opened(name):
+    (choice,) = Choice.parse(name)
+    return choice.open("cpu")
+
+
 def coded_by(name, source):
-    coded = Choice.parse(name).open("cpu").code(source)
+    coded = opened(name).code(source)
     assert coded.signal.audio.shape == source.signal.audio.shape
     assert np.isfinite(coded.signal.audio).all()
     return coded
 
 
-def test_names(tmp_path, tiny_model):
-    assert Choice.parse("opus-vbr:12.5") == Choice("opus-vbr", 12.5)
-    assert Choice.parse("encodec:6@a/b@c") == Choice("encodec", 6, "a/b@c")
-    assert Choice.parse(str(tmp_path)) == Choice("folder", None, str(tmp_path))
-    assert Choice.parse(str(tiny_model)).kind == Choice.parse(str(tiny_model.parent)).kind == "vcnac"
+def test_names(tmp_path, tiny_model, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert Choice.parse("opus-cbr:12.5,8") == [Choice("opus-cbr", 12.5), Choice("opus-cbr", 8)]
+    assert Choice.parse("encodec:6@a/b@c") == [Choice("encodec", 6, "a/b@c")]
+    assert Choice.parse(str(tmp_path)) == [Choice("folder", None, str(tmp_path))]
+    for model in ("v1", str(tiny_model), str(tiny_model.parent)):
+        assert Choice.parse(model) == [Choice("vcnac", None, model)]
+    (tmp_path / "v1").mkdir()
+    with pytest.raises(ValueError, match=r"write \./v1 or vcnac@v1"):
+        Choice.parse("v1")
 
 
 def test_vcnac_is_charged_for_its_whole_file(source_in, tiny_model):
@@ -68,7 +79,7 @@ def test_opus_is_on_time_at_any_sample_rate(rate, source_in):
 def test_opus_keeps_surround_apart_at_a_low_rate(source_in):
     source = source_in("5.1", 2)
     source.signal.audio[:4] = 0
-    coded = coded_by("opus:32", source)
+    coded = coded_by("opus-cbr:32", source)
     levels = coded.signal.audio.std(axis=1)
     assert levels[4:].min() > 10 * levels[:4].max()
     assert coded.bits / 2 == pytest.approx(32_000, rel=0.03)
@@ -77,7 +88,14 @@ def test_opus_keeps_surround_apart_at_a_low_rate(source_in):
 def test_variable_rate_opus_is_measured(source_in):
     source = source_in("mono")
     source.signal.audio[:] = 0
-    assert coded_by("opus-vbr:64", source).bits < 0.5 * coded_by("opus:64", source).bits
+    assert coded_by("opus:64", source).bits < 0.5 * coded_by("opus-cbr:64", source).bits
+
+
+def test_opus_keeps_to_its_rate_on_a_film(source_in):
+    """With its surround masking, libopus spends several times the rate on this."""
+    source = source_in("5.1", 2)
+    source.signal.audio[:] = film(2)
+    assert coded_by("opus:48", source).bits / 2 == pytest.approx(48_000, rel=0.25)
 
 
 def test_a_folder_pairs_files_by_name(source_in, tmp_path):
@@ -106,16 +124,16 @@ def test_mimi_pays_for_each_channel(source_in, tmp_path):
     assert coded_by(f"mimi@{model}", source_in("mono", 0.8)).bits == 10 * 4 * 4
     assert coded_by(f"mimi:0.1@{model}", source_in("5.1", 0.8)).bits == 6 * 10 * 2 * 4
     with pytest.raises(ValueError, match=r"from 0\.05 to 0\.2 kbit/s"):
-        Choice.parse(f"mimi:1@{model}").open()
+        opened(f"mimi:1@{model}")
     with pytest.raises(ValueError, match="holds a mimi model"):
-        Choice.parse(f"dac@{model}").open()
+        opened(f"dac@{model}")
 
 
 def test_mono_encodec(source_in, tmp_path):
     model = saved(tmp_path, "Encodec", hidden_size=8, num_filters=2, target_bandwidths=[0.6, 1.2])
     assert coded_by(f"encodec:0.6@{model}", source_in("stereo")).bits == 2 * 600
     with pytest.raises(ValueError, match=r"bitrates are 0\.6, 1\.2"):
-        Choice.parse(f"encodec:5@{model}").open()
+        opened(f"encodec:5@{model}")
 
 
 def test_stereo_encodec_takes_pairs_and_pays_for_its_gains(source_in, tmp_path):
@@ -131,10 +149,10 @@ def test_dac_and_the_identity_of_weights(source_in, tmp_path):
     sizes = {"encoder_hidden_size": 2, "decoder_hidden_size": 16, "n_codebooks": 3}
     name, source = f"dac@{saved(tmp_path, 'Dac', **sizes)}", source_in("stereo")
     assert coded_by(name, source).bits == 2 * 32 * 3 * 4
-    before = Choice.parse(name).open().identity(source)
-    assert Choice.parse(name).open().identity(source) == before
+    before = opened(name).identity(source)
+    assert opened(name).identity(source) == before
     saved(tmp_path, "Dac", **sizes)
-    assert Choice.parse(name).open().identity(source) != before
+    assert opened(name).identity(source) != before
 
 
 def test_snac_counts_each_scale(source_in, tmp_path):
@@ -152,7 +170,7 @@ def test_a_missing_extra_is_named(monkeypatch):
     with pytest.raises(
         ValueError, match=r'mimi: transformers is not installed.*pip install "vcnac\[peers\]"'
     ):
-        Choice.parse("mimi").open()
+        opened("mimi")
 
 
 def test_a_package_that_fails_to_load_is_one_line(tmp_path, monkeypatch):
@@ -160,4 +178,4 @@ def test_a_package_that_fails_to_load_is_one_line(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "snac", raising=False)
     with pytest.raises(ValueError, match=r"snac: a package of vcnac\[peers\].*AttributeError.*no_such_thing"):
-        Choice.parse("snac").open()
+        opened("snac")

@@ -1,3 +1,4 @@
+import json
 import shutil
 import socket
 from pathlib import Path
@@ -54,6 +55,15 @@ def client_of(study):
     return server.create_app(study).test_client()
 
 
+def put(study, path, changes, final=False, plan=None):
+    answer = {"changes": changes, "final": final}
+    return client_of(study).put(f"/trials/{path}&plan={plan or study.plan_id}", json=answer)
+
+
+def changes_to(*ratings, time=1):
+    return [[slot, rating, time] for slot, rating in enumerate(ratings, 1) if rating is not None]
+
+
 def ratings(reference=100, anchor=40, opus=60):
     return {REFERENCE: reference, LOW_ANCHOR: 20, MID_ANCHOR: anchor, "opus:64": opus}
 
@@ -86,23 +96,24 @@ def test_matching_turns_everything_down_rather_than_clip():
 
 def test_each_listener_has_a_lasting_order_of_their_own(study):
     assert study.order("a") == Study(study.out).order("a") != study.order("b")
+    assert study.order("Zoe\u0308  B") == study.order("zo\u00eb b") != study.order("zo\u00eb b", "training")
     firsts = [study.order(str(listener))[0] for listener in range(100)]
     assert len({number for number, _ in firsts}) == len({systems[0] for _, systems in firsts}) == 4
 
 
 def test_nothing_but_the_sound_tells_signals_apart(study):
     client = client_of(study)
-    replies = [client.get(f"/trials/0/audio/{slot}?listener=a") for slot in range(5)]
+    replies = [client.get(f"/trials/0/audio/{slot}?listener=a&plan={study.plan_id}") for slot in range(5)]
     assert len({str(reply.headers) for reply in replies}) == 1
     number, systems = study.order("a")[0]
     for reply, system in zip(replies, [REFERENCE, *systems], strict=True):
         assert reply.data == (study.out / WORK_FOLDER / study.trials[number].stimuli[system]).read_bytes()
-    assert client.get("/progress?listener=a").json == {"position": 0, "trials": 4, "ratings": [None] * 4}
+    assert not any(system in client.get("/progress?listener=a").text for system in systems)
 
 
 def test_answers_survive_a_restart(study):
-    client_of(study).put("/trials/0?listener=../a", json={"ratings": [1, 2, 3, 100], "final": True})
-    client_of(study).put("/trials/1?listener=../a", json={"ratings": [None, 7, None, 0], "final": False})
+    put(study, "0?listener=../a", changes_to(1, 2, 3, 100), final=True)
+    put(study, "1?listener=../a", changes_to(None, 7, None, 0))
     reopened = Study.create(study.out, study.trials)
     progress = client_of(reopened).get("/progress?listener=../a").json
     assert (progress["position"], progress["ratings"]) == (1, [None, 7, None, 0])
@@ -112,22 +123,39 @@ def test_answers_survive_a_restart(study):
         Study.create(study.out, study.trials[:2])
 
 
+def test_answers_of_the_first_release_are_carried_on(study):
+    last = study.order("a")[-1][0]
+    stored = {"listener": "a", "ratings": {last: ratings()}, "finished": [last]}
+    (study.folder / "answers/ca978112ca1bbdca.json").write_text(json.dumps(stored))
+    positions = [
+        put(study, f"{n}?listener=A", changes_to(1, 2, 3, 100), True).json["position"] for n in range(3)
+    ]
+    assert positions == [1, 2, 4]
+    assert [answers.ratings[last] for answers in study.all_answers()] == [ratings()]
+
+
+@pytest.mark.parametrize("given", [(1, 2, None, 100), (1, 2, 3, 4)])
+def test_a_trial_stays_open_without_every_rating_and_a_100(given, study):
+    progress = put(study, "0?listener=a", changes_to(*given), final=True).json
+    assert (progress["position"], progress["ratings"]) == (0, list(given))
+
+
 @pytest.mark.parametrize(
-    ("path", "body", "status"),
+    ("path", "changes", "plan", "status"),
     [
-        ("0?listener=a", {"ratings": [1, 2, 3, 101], "final": False}, 400),
-        ("0?listener=a", {"ratings": [1, 2, 3, "4"], "final": False}, 400),
-        ("0?listener=a", {"ratings": [100], "final": False}, 400),
-        ("0?listener=a", {"ratings": [1, 2, None, 100], "final": True}, 400),
-        ("0?listener=a", {"ratings": [1, 2, 3, 4], "final": True}, 400),
-        ("0?listener=a", [], 400),
-        ("0?listener=", {"ratings": [1, 2, 3, 100], "final": True}, 400),
-        ("1?listener=a", {"ratings": [1, 2, 3, 100], "final": True}, 409),
-        ("4?listener=a", {"ratings": [1, 2, 3, 100], "final": True}, 404),
+        ("0?listener=a", changes_to(101), None, 400),
+        ("0?listener=a", changes_to("4"), None, 400),
+        ("0?listener=a", changes_to(1, 2, 3, 4, 5), None, 400),
+        ("0?listener=a", [[0, 100, 1]], None, 400),
+        ("0?listener=a", None, None, 400),
+        ("0?listener=", changes_to(100), None, 400),
+        ("1?listener=a", changes_to(100), None, 409),
+        ("4?listener=a", changes_to(100), None, 404),
+        ("0?listener=a", changes_to(100), "another", 410),
     ],
 )
-def test_bad_answers_are_refused(path, body, status, study):
-    reply = client_of(study).put(f"/trials/{path}", json=body)
+def test_bad_answers_are_refused(path, changes, plan, status, study):
+    reply = put(study, path, changes, plan=plan)
     assert (reply.status_code, list(reply.json)) == (status, ["error"])
     assert study.all_answers() == []
 
@@ -161,7 +189,15 @@ def test_results(study, run):
     assert "60.0 ±127.1" in out
     assert "front" not in out
     assert "'=c,song.wav,stereo,opus:64,100,rated" in (study.folder / "ratings.csv").read_text()
-    assert "opus:64" in (study.folder / "results.svg").read_text()
+    plot = (study.folder / "results.svg").read_text()
+    assert all(text in plot for text in ("opus:64", "MUSHRA", "stereo: 2 listeners", "95% confidence"))
+
+    for listener in "ab":
+        study.save(Answers(listener, {3: ratings(10)}, finished=[3]))
+    out = run("--out test --results", status=1)
+    assert "excluded every listener" in out
+    assert "wrote" not in out
+    assert sorted(path.name for path in study.folder.glob("r*")) == ["ratings.csv"]
 
 
 def test_the_command_builds_and_serves_on_loopback(study, run, tiny_model, monkeypatch):
@@ -175,7 +211,7 @@ def test_the_command_builds_and_serves_on_loopback(study, run, tiny_model, monke
     write_audio("in/film.wav", 0 * noise(6), 48_000, SURROUND)
     out = run(f"in --out new --model {tiny_model} --against opus:12 --port 0")
     assert "leaving out film.wav: too quiet" in out
-    assert "1 trials at http://127.0.0.1:" in out
+    assert "1 trial at http://127.0.0.1:" in out
     ((address, client),) = served
     assert address == "127.0.0.1"
     assert len(client.get("/progress?listener=a").json["ratings"]) == 5
@@ -185,6 +221,6 @@ def test_the_command_builds_and_serves_on_loopback(study, run, tiny_model, monke
 def test_refusals(study, run):
     assert "has no listening test" in run("--out in", status=1)
     assert "needs DIR" in run("--out test --against opus:12", status=1)
-    assert "at most 9 systems" in run("in --out new" + " --against opus:12" * 9, status=1)
+    assert "at most 9 systems" in run("in --out new" + " --against opus:6,7,8,9,10,11,12,13,14", status=1)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "vcnac: error:" in run(f"--out test --port {taken.getsockname()[1]}", status=1)

@@ -134,7 +134,9 @@ class Opus(Contender):
         self._libopus = libopus
 
     def encode(self, audio: np.ndarray) -> Any:
-        return self._libopus.encode(audio, self.rate, layout_of(len(audio)), 16, variable=True)
+        return self._libopus.encode(
+            audio, self.rate, layout_of(len(audio)), 16, frame_ms=40, surround_masking=True
+        )
 
     def decode(self, codes: Any) -> Any:
         return self._libopus.decode(codes)

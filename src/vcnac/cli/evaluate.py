@@ -12,8 +12,8 @@ Against = Annotated[
     list[str] | None,
     Option(
         metavar="SYSTEM",
-        help="KIND[:KBPS][@WHERE], where KIND is opus, opus-vbr, mimi, encodec, dac, snac, vcnac or folder;"
-        " or the path of a model or of decoded files. May be repeated.",
+        help="KIND[:KBPS,...][@WHERE], where KIND is opus, opus-cbr, mimi, encodec, dac, snac, vcnac or"
+        " folder; a shipped model, such as v1; or the path of a model or of decoded files. May be repeated.",
     ),
 ]
 Bitrate = Annotated[float | None, Option(metavar="KBPS", help="VCNAC's bitrate.  [default: 7.85]")]
@@ -41,15 +41,15 @@ def evaluate(
     """Score VCNAC and other codecs on your audio. A rerun reuses finished work.
 
     \b
-    vcnac eval audio/ --against opus:12 --against mimi --out report/
-    vcnac eval audio/ --against vcnac:4 --against runs/tuned --against decoded/ --out report/
+    vcnac eval audio/ --against opus:9,12,16,24 --against mimi --out report/
+    vcnac eval audio/ --model runs/tuned --against v1 --against decoded/ --out report/
     """
     from tqdm import tqdm
 
     from vcnac.errors import needs_extra
 
     with needs_extra("eval"):
-        from vcnac.evaluate.choices import open_systems
+        from vcnac.evaluate.choices import chosen_systems, open_systems
         from vcnac.evaluate.report import write_report
         from vcnac.evaluate.scoring import Evaluation
         from vcnac.evaluate.summary import summarise, summary_text
@@ -57,7 +57,7 @@ def evaluate(
         from vcnac.evaluate.workspace import Workspace
 
     workspace = Workspace(inputs, out, seconds)
-    systems = open_systems(model, bitrate, against or [], device)
+    systems = open_systems(chosen_systems(model, bitrate, against or []), device)
     evaluation = Evaluation(workspace, systems, speech or [], skip or [])
     for name in tqdm(workspace.names, unit="file", leave=False, disable=None):
         evaluation.add(name)

@@ -40,12 +40,12 @@ def listen(
     from vcnac.errors import needs_extra
 
     with needs_extra("eval"):
-        from vcnac.evaluate.choices import open_systems
+        from vcnac.evaluate.choices import chosen_systems, open_systems
         from vcnac.evaluate.listening.analysis import analyse
         from vcnac.evaluate.listening.server import open_server
         from vcnac.evaluate.listening.stimuli import check_count, trials_for
         from vcnac.evaluate.listening.study import Study
-        from vcnac.evaluate.text import printable
+        from vcnac.evaluate.text import counted, printable
         from vcnac.evaluate.workspace import CLIP_ERRORS, Workspace
 
     if inputs is None and (against or bitrate or model):
@@ -57,9 +57,10 @@ def listen(
     if inputs is None:
         study = Study(out)
     else:
-        check_count(1 + len(against or []))
+        choices = chosen_systems(model, bitrate, against or [])
+        check_count(len(choices))
         workspace, trials = Workspace(inputs, out, seconds), []
-        systems = open_systems(model, bitrate, against or [], device)
+        systems = open_systems(choices, device)
         for name in tqdm(workspace.names, unit="file", leave=False, disable=None):
             try:
                 trials += trials_for(name, workspace, systems)
@@ -67,5 +68,6 @@ def listen(
                 say(printable(f"vcnac: warning: leaving out {name}: {error}"))
         study = Study.create(out, trials)
     server = open_server(study, host, port)
-    say(f"{len(study.trials)} trials at http://{host}:{server.port}/ (Ctrl-C stops; answers are kept)")
+    address = f"http://{host}:{server.port}/"
+    say(f"{counted(len(study.trials), 'trial')} at {address} (Ctrl-C stops; answers are kept)")
     server.serve_forever()

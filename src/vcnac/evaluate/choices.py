@@ -1,4 +1,4 @@
-"""The codecs under test, each named as KIND[:KBPS][@WHERE]."""
+"""The codecs under test, each named as KIND[:KBPS,...][@WHERE]."""
 
 import re
 from dataclasses import dataclass
@@ -7,11 +7,12 @@ from typing import Self
 
 from vcnac.evaluate.neural import Dac, Encodec, Mimi, Neural, Snac
 from vcnac.evaluate.systems import Folder, Opus, System, Vcnac
-from vcnac.model.shipped import FILE_NAME
+from vcnac.model.shipped import FILE_NAME, SHIPPED
 
 _NEURAL: dict[str, type[Neural]] = {"mimi": Mimi, "encodec": Encodec, "dac": Dac, "snac": Snac}
-KINDS = ("vcnac", "opus", "opus-vbr", *_NEURAL, "folder")
-_PATTERN = re.compile(rf"({'|'.join(KINDS)})(?::(\d+\.?\d*))?(?:@(.+))?")
+KINDS = ("vcnac", "opus", "opus-vbr", "opus-cbr", *_NEURAL, "folder")
+_RATE = r"\d+\.?\d*"
+_PATTERN = re.compile(rf"({'|'.join(KINDS)})(?::({_RATE}(?:,{_RATE})*))?(?:@(.+))?")
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,23 @@ class Choice:
     where: str | None = None
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        """A bare path is a VCNAC model if it looks like one, and otherwise a folder of decoded files."""
+    def parse(cls, text: str) -> list[Self]:
+        """One for each bitrate. A bare path is a VCNAC model if it looks like one, else decoded files."""
         if match := _PATTERN.fullmatch(text):
-            return cls(match[1], float(match[2]) if match[2] else None, match[3])
+            kind, bitrates, where = match.groups()
+            return [cls(kind, float(rate) if rate else None, where) for rate in (bitrates or "").split(",")]
+        if text in SHIPPED:
+            if Path(text).exists():
+                raise ValueError(
+                    f"{text} names both a shipped model and a path here; write ./{text} or vcnac@{text}"
+                )
+            return [cls("vcnac", None, text)]
         if text and Path(text).exists():
             is_model = Path(text).is_file() or Path(text, FILE_NAME).exists()
-            return cls("vcnac" if is_model else "folder", None, text)
+            return [cls("vcnac" if is_model else "folder", None, text)]
         raise ValueError(
-            f"{text!r} is neither a path nor KIND[:KBPS][@WHERE]; the kinds are {', '.join(KINDS)}"
+            f"{text!r} is neither a path nor KIND[:KBPS][@WHERE]; the kinds are {', '.join(KINDS)},"
+            f" and the shipped models {', '.join(SHIPPED)}"
         )
 
     @property
@@ -53,14 +62,17 @@ class Choice:
                 return _NEURAL[self.kind](self.bitrate, self.where, device)
             if self.where:
                 raise ValueError("Opus has no weights to choose")
-            return Opus(self.bitrate, variable=self.kind == "opus-vbr")
+            return Opus(self.bitrate, variable=self.kind != "opus-cbr")
         except (ValueError, OSError, RuntimeError) as error:
             raise ValueError(f"{self}: {error}") from error
 
 
-def open_systems(
-    model: Path | None, bitrate: float | None, against: list[str], device: str | None
-) -> dict[Choice, System]:
-    """VCNAC first, then its peers. All load before any work starts, so that a wrong name fails early."""
-    choices = [Choice("vcnac", bitrate, str(model) if model else None), *map(Choice.parse, against)]
-    return {choice: choice.open(device) for choice in dict.fromkeys(choices)}
+def chosen_systems(model: str | None, bitrate: float | None, against: list[str]) -> list[Choice]:
+    """VCNAC first, then its peers."""
+    peers = (choice for text in against for choice in Choice.parse(text))
+    return list(dict.fromkeys([Choice("vcnac", bitrate, model), *peers]))
+
+
+def open_systems(choices: list[Choice], device: str | None) -> dict[Choice, System]:
+    """All load before any work starts, so that a wrong name fails early."""
+    return {choice: choice.open(device) for choice in choices}

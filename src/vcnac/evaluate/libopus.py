@@ -10,7 +10,7 @@ from vcnac.layouts import Layout
 
 OUTPUT_RATE = 48_000
 INPUT_RATES = (8_000, 12_000, 16_000, 24_000, 48_000)
-LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1")
+LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.1")  # Without surround masking, FFmpeg muddles 5.0's channels.
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,29 @@ class OpusPackets:
     payloads: list[bytes]
 
 
-def encode(audio: np.ndarray, rate: int, layout: Layout, bitrate: float, variable: bool) -> OpusPackets:
-    """For float32 audio [channels, samples], at `bitrate` kbit/s over all channels."""
+def encode(
+    audio: np.ndarray,
+    rate: int,
+    layout: Layout,
+    bitrate: float,
+    *,
+    variable: bool = True,
+    frame_ms: int = 20,
+    surround_masking: bool = False,
+) -> OpusPackets:
+    """For float32 audio [channels, samples], at `bitrate` kbit/s in all. The defaults are FFmpeg's.
+
+    `surround_masking` shares the bits among the speakers by what each hides of the others. At a variable rate
+    under about 100 kbit/s it can spend many times `bitrate`: it gives the centre's SILK layer more than that
+    stream's whole share, and the CELT layer, left a negative rate, fills each packet to its limit.
+    """
     encoder = _context("w", rate, layout)
     encoder.bit_rate = round(1000 * bitrate)
-    # Family 1 is the surround encoder, which shares the bits among the speakers by masking.
-    family = "1" if layout.channels > 2 else "0"
-    encoder.options = {"vbr": "on" if variable else "off", "frame_duration": "40", "mapping_family": family}
+    encoder.options = {
+        "vbr": "on" if variable else "off",
+        "frame_duration": str(frame_ms),
+        "mapping_family": "1" if surround_masking and layout.channels > 2 else "-1",
+    }
     payloads: list[bytes] = []
     for start in range(0, audio.shape[1], rate):
         frame = av.AudioFrame.from_ndarray(

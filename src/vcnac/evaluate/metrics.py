@@ -17,6 +17,7 @@ from vcnac.layouts import Layout
 STFT_WINDOWS = (2048, 512)
 SPATIAL_WINDOW = 2048
 SPATIAL_RANGE_DB = 40
+DROPPED_DB = -40
 
 Score = float | str
 """A figure, or the reason that there is none."""
@@ -25,6 +26,7 @@ Score = float | str
 @dataclass(frozen=True)
 class Metric:
     title: str
+    meaning: str
     digits: int = 2
     higher_is_better: bool | None = None  # None where it is not a measure of quality.
     measure: perceptual.Measure | None = None  # None where the figure comes from the act of coding.
@@ -74,6 +76,12 @@ def ipd_error(reference: np.ndarray, decoded: np.ndarray) -> float:
     return float(((turn + torch.pi) % (2 * torch.pi) - torch.pi).abs().mean())
 
 
+def dropped_channels(reference: np.ndarray, decoded: np.ndarray) -> float:
+    """How many of the channels that the reference uses come back as good as silent."""
+    pairs = zip(reference, decoded, strict=True)
+    return sum(y @ y < x @ x * 10 ** (DROPPED_DB / 10) for x, y in pairs if not is_silent(x))
+
+
 def stft(audio: np.ndarray, window: int) -> Tensor:
     """Complex [channels, bins, steps]."""
     return distances.stft(_tensor(audio), window)
@@ -92,23 +100,37 @@ def _tensor(audio: np.ndarray) -> Tensor:
 
 
 METRICS = {
-    "bitrate": Metric("kbit/s"),
-    "si_sdr": Metric("SI-SDR dB", 1, True, si_sdr),
-    "si_sdr_left": Metric("Left SI-SDR dB", 1, True, partial(_channel_si_sdr, 0)),
-    "si_sdr_right": Metric("Right SI-SDR dB", 1, True, partial(_channel_si_sdr, -1)),
-    "si_snr": Metric("SI-SNR dB", 1, True, si_snr),
-    "mel": Metric("Mel", 2, False, mel_distance),
-    "stft": Metric("STFT", 2, False, stft_distance),
-    "pesq": Metric("PESQ", 2, True, perceptual.pesq),
-    "stoi": Metric("STOI", 3, True, perceptual.stoi),
-    "visqol": Metric("ViSQOL", 2, True, perceptual.visqol),
-    "zimtohrli": Metric("Zimtohrli", 2, True, perceptual.zimtohrli),
-    "ild": Metric("ILD dB", 2, False, ild_error),
-    "ipd": Metric("IPD rad", 2, False, ipd_error),
-    "speed": Metric("x real time", 1),
+    "bitrate": Metric("kbit/s", "The rate that was spent, over all channels, whatever was asked for."),
+    "si_sdr": Metric("SI-SDR dB", "How well the waveform is kept, whatever its level.", 1, True, si_sdr),
+    "si_sdr_left": Metric("Left SI-SDR dB", "SI-SDR of a pair's left.", 1, True, partial(_channel_si_sdr, 0)),
+    "si_sdr_right": Metric("Right SI-SDR dB", "SI-SDR of its right.", 1, True, partial(_channel_si_sdr, -1)),
+    "si_snr": Metric("SI-SNR dB", "SI-SDR without each channel's mean.", 1, True, si_snr),
+    "mel": Metric("Mel", "The distance between log mel spectrograms.", 2, False, mel_distance),
+    "stft": Metric("STFT", "The distance between spectrograms.", 2, False, stft_distance),
+    "pesq": Metric("PESQ", "Speech quality below 8 kHz, from 1 to 4.64.", 2, True, perceptual.pesq),
+    "stoi": Metric("STOI", "How intelligible speech is, up to 1.", 3, True, perceptual.stoi),
+    "distill_mos": Metric(
+        "Distill-MOS", "How natural speech sounds by itself, from 1 to 5.", 2, True, perceptual.distill_mos
+    ),
+    "visqol": Metric(
+        "ViSQOL", "Likeness to the source by ear, from 1 to about 4.75.", 2, True, perceptual.visqol
+    ),
+    "zimtohrli": Metric(
+        "Zimtohrli",
+        "Likeness to the source by ear, from 1 to 5. It depends strongly on the level of the audio.",
+        2,
+        True,
+        perceptual.zimtohrli,
+    ),
+    "ild": Metric("ILD dB", "The error in the level difference between left and right.", 2, False, ild_error),
+    "ipd": Metric("IPD rad", "The error in their phase difference; chance is 1.57.", 2, False, ipd_error),
+    "dropped": Metric(
+        "Dropped channels", "Channels of a file that come back silent.", 1, None, dropped_channels
+    ),
+    "speed": Metric("x real time", "The speed of encoding plus decoding; a rough guide.", 1),
 }
 MEASURED = [name for name, metric in METRICS.items() if metric.measure]
-_PERCEPTUAL = ("pesq", "stoi", "visqol", "zimtohrli")
+_WITHOUT_LFE = ("visqol", "zimtohrli", "dropped")
 
 
 def metrics_for(part: str, channels: int, is_speech: bool | None) -> list[str]:
@@ -116,17 +138,19 @@ def metrics_for(part: str, channels: int, is_speech: bool | None) -> list[str]:
     names = ["si_sdr", "si_snr", "mel", "stft"]
     if part == "LFE":
         return names
+    if part == "all" and channels > 1:
+        names += ["dropped"]
     if part in ("front", "rear"):  # With the centre and the LFE, that scores every channel.
         names += ["si_sdr_left", "si_sdr_right"]
     may_be_speech = part == "centre" or (part == "all" and channels <= 2)
     if may_be_speech and (channels == 1 if is_speech is None else is_speech):
-        names += ["pesq", "stoi"]
+        names += ["pesq", "stoi", "distill_mos"]
     return [*names, "visqol", "zimtohrli", *(["ild", "ipd"] if channels == 2 else [])]
 
 
 def score(name: str, reference: np.ndarray, decoded: np.ndarray, layout: Layout) -> Score:
     """For one part, [channels, samples] at 48 kHz, of a clip in `layout`."""
-    if name in _PERCEPTUAL and len(reference) > 2:
+    if name in _WITHOUT_LFE and len(reference) > 2:
         lfe = speaker_groups(layout).get("LFE", [])
         reference, decoded = np.delete(reference, lfe, axis=0), np.delete(decoded, lfe, axis=0)
     if is_silent(reference):

@@ -3,13 +3,17 @@
 Each raises ValueError with the reason when it has no score to give.
 """
 
+import sys
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import cache, wraps
+from types import ModuleType
 
 import numpy as np
 import pesq as pesq_package
 import pystoi
+import torch
 import zimtohrli as zimtohrli_package
 from visqol import VisqolApi
 
@@ -81,8 +85,16 @@ def visqol(reference: np.ndarray, decoded: np.ndarray) -> float:
 
 @_in_pieces
 def zimtohrli(reference: np.ndarray, decoded: np.ndarray) -> float:
-    """The mean of the channels' opinion scores."""
-    return float(np.mean(list(map(zimtohrli_package.mos_from_signals, reference, decoded))))
+    """The mean score of the channels that the reference uses. A silent one would get 5 for nothing."""
+    pairs = zip(reference, decoded, strict=True)
+    return float(np.mean([zimtohrli_package.mos_from_signals(x, y) for x, y in pairs if not is_silent(x)]))
+
+
+@_in_pieces
+@torch.inference_mode()
+def distill_mos(reference: np.ndarray, decoded: np.ndarray) -> float:
+    """How natural the first channel's speech sounds. The model does not hear the reference."""
+    return float(_distill_mos_model()(torch.from_numpy(_speech(decoded)).float()[None]))
 
 
 def _speech(audio: np.ndarray) -> np.ndarray:
@@ -94,3 +106,21 @@ def _visqol_model() -> VisqolApi:
     model = VisqolApi()
     model.create(mode="audio")
     return model
+
+
+@cache
+def _distill_mos_model() -> torch.nn.Module:
+    # It imports torchaudio for its command line alone. That package loads only beside the one PyTorch that it
+    # was built for, so users install distillmos without its dependencies, and an empty module stands in.
+    stand_in = ModuleType("torchaudio")
+    sys.modules.setdefault("torchaudio", stand_in)
+    try:
+        import distillmos
+    except ModuleNotFoundError as error:
+        command = f"{sys.executable} -m pip install --no-deps distillmos xls-r-sqa"
+        raise ValueError(f"it needs two more packages; run: {command}") from error
+    finally:
+        if sys.modules["torchaudio"] is stand_in:
+            del sys.modules["torchaudio"]
+    with redirect_stdout(None):  # It announces its weights.
+        return distillmos.ConvTransformerSQAModel().eval()

@@ -1,5 +1,7 @@
 """The pictures: quality against bitrate, spectrograms, and listeners' ratings."""
 
+import warnings
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +11,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, LogLocator, NullLocator
 
 from vcnac.evaluate.choices import Choice
-from vcnac.evaluate.metrics import METRICS, stft
+from vcnac.evaluate.metrics import stft
 from vcnac.evaluate.signals import Signal
 from vcnac.evaluate.statistics import Mean
 from vcnac.evaluate.summary import Table
-from vcnac.evaluate.text import printable
+from vcnac.evaluate.text import counted, printable
 from vcnac.storage.atomic import atomic_write
 
 COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")  # Colour-blind safe.
@@ -37,54 +40,68 @@ _STYLE: Any = {
 
 
 @matplotlib.rc_context(_STYLE)
-def plot_rates(panels: list[tuple[str, Table, str]], path: Path, columns: int = 4) -> None:
-    """One panel for each (title, table, metric), with a line through each codec's bitrates."""
-    figure, all_axes = _grid(len(panels), columns, 3.1, 2.5)
+def plot_rates(panels: list[tuple[str, Table, str]], path: Path, columns: int = 1) -> None:
+    """One panel for each (title, table, metric), with a line through the rates that each codec spent."""
     families = list(dict.fromkeys(system.family for _, table, _ in panels for system in table.means))
-    legend = {}
+    labels = [_shortened(family) for family in families]
+    legend_columns = max(1, 42 * columns // (max(map(len, labels)) + 7))
+    legend_height = 0.2 * -(-len(labels) // legend_columns)
+    figure, all_axes = _grid(len(panels), columns, 3.3, 2.3, legend_height)
+    styles: list[dict[str, Any]] = [
+        {"color": colour, "marker": marker, "markersize": 4.5, "zorder": 3 + 1 / (index + 1)}
+        for index, colour, marker in zip(range(len(families)), cycle(COLOURS), cycle(MARKERS))
+    ]
     for axes, (title, table, metric) in zip(all_axes, panels, strict=True):
-        curves = {family: points for family in families if (points := _curve(table, family, metric)).size}
-        for family, (rates, values, _) in curves.items():
-            index = families.index(family)
-            style: dict[str, Any] = {
-                "color": COLOURS[index % len(COLOURS)],
-                "marker": MARKERS[index % len(MARKERS)],
-            }
-            (legend[family],) = axes.plot(rates, values, markersize=4.5, zorder=3 + 1 / (index + 1), **style)
-        axes.set(title=title, xlabel="kbit/s", xscale="log", ymargin=0.25)
-        # Fixed before the intervals are drawn, since those of a few files would dwarf the means.
-        axes.set(xlim=np.multiply(axes.get_xlim(), [1 / 1.2, 1.2]), ylim=axes.get_ylim())
-        for family, (rates, values, margins) in curves.items():
-            axes.vlines(rates, values - margins, values + margins, legend[family].get_color(), alpha=0.35)
-        axes.xaxis.set(major_locator=LogLocator(2), minor_locator=NullLocator(), major_formatter="{x:g}")
+        curves = [_points(table, family, metric) for family in families]
+        for (rates, values, _), style in zip(curves, styles, strict=True):
+            axes.plot(rates, values, **style)
+        axes.set(title=title, xlabel="kbit/s spent", ymargin=0.25)
+        axes.set(
+            ylim=axes.get_ylim()
+        )  # Before the intervals, since those of a few files would dwarf the means.
+        for (rates, values, margins), style in zip(curves, styles, strict=True):
+            axes.vlines(rates, values - margins, values + margins, style["color"], alpha=0.35)
+        _scale_rates(axes, np.hstack(curves)[0])
         axes.grid()
-    figure.legend(
-        legend.values(), [*map(printable, legend)], loc="outside upper center", ncols=4, frameon=False
-    )
+    keys = [Line2D([], [], **style) for style in styles]
+    figure.legend(keys, labels, loc="outside lower center", ncols=legend_columns, frameon=False)
     _save(figure, path)
 
 
-def _curve(table: Table, family: Choice, metric: str) -> np.ndarray:
+def _points(table: Table, family: Choice, metric: str) -> np.ndarray:
     """Rows of bitrates, means and margins."""
-    rows = [row for system, row in table.means.items() if system.family == family]
-    points = [(row["bitrate"], row[metric]) for row in rows if "bitrate" in row and metric in row]
-    return np.array(sorted((rate.value, mean.value, mean.margin or 0) for rate, mean in points)).T
+    rows = [table.means[system] for system in table.curve(family) if metric in table.means[system]]
+    points = [(row["bitrate"].value, row[metric].value, row[metric].margin or 0) for row in rows]
+    return np.reshape(points, (-1, 3)).T
 
 
-def quality_panels(table: Table) -> list[tuple[str, Table, str]]:
-    names = [name for name in table.metrics if METRICS[name].measure and name != "si_snr"]
-    return [(METRICS[name].heading, table, name) for name in names]
+def _scale_rates(axes: Axes, rates: np.ndarray) -> None:
+    """A log axis, wide enough for three round ticks however close the rates are."""
+    low, high = (rates.min(), rates.max()) if rates.size else (8, 8)
+    margin = max(1.2, (3 * low / high) ** 0.5)
+    low, high = low / margin, high * margin
+    ticks = LogLocator(2, subs=(1, 1.5) if high / low < 12 else (1,), numticks=99).tick_values(low, high)
+    axes.set(xscale="log", xlim=(low, high))
+    within = FixedLocator([tick for tick in ticks if low <= tick <= high], nbins=8)
+    axes.xaxis.set(major_locator=within, minor_locator=NullLocator(), major_formatter="{x:g}")
 
 
 @matplotlib.rc_context(_STYLE)
 def plot_ratings(conditions: dict[str, dict[str, Mean]], path: Path) -> None:
     """One panel for each listening condition, with each system's mean and interval."""
-    figure, all_axes = _grid(len(conditions), 2, 5, 1 + 0.3 * max(map(len, conditions.values())))
+    figure, all_axes = _grid(len(conditions), 1, 5.2, 0.9 + 0.3 * max(map(len, conditions.values())), 0.7)
+    figure.suptitle("MUSHRA listening test")
+    figure.supxlabel(
+        "Dots are mean ratings, and bars their 95% confidence intervals over listeners.\n"
+        "One listener gives no interval.",
+        fontsize=8,
+    )
     for axes, (condition, means) in zip(all_axes, conditions.items(), strict=True):
-        values, margins = [m.value for m in means.values()], [m.margin or 0 for m in means.values()]
+        values, margins = [m.value for m in means.values()], [m.margin or np.nan for m in means.values()]
         axes.errorbar(values, range(len(means)), xerr=margins, fmt="o", color=COLOURS[1], capsize=3)
-        axes.set_yticks(range(len(means)), list(map(printable, means)))
-        axes.set(title=condition, xlim=(-3, 103), ylim=(len(means) - 0.5, -0.5), xticks=range(0, 101, 20))
+        axes.set_yticks(range(len(means)), list(map(_shortened, means)))
+        title = f"{condition}: {counted(next(iter(means.values())).count, 'listener')}"
+        axes.set(title=title, xlim=(-3, 103), ylim=(len(means) - 0.5, -0.5), xticks=range(0, 101, 20))
         axes.set_xticks(range(10, 100, 20), MUSHRA_BANDS, minor=True)
         axes.tick_params(which="minor", length=0, pad=18)
         axes.grid(axis="x")
@@ -108,13 +125,20 @@ def _levels(audio: np.ndarray) -> np.ndarray:
     return 10 * np.log10(np.stack([column.mean(1) for column in columns], axis=1) + 1e-20)
 
 
-def _grid(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
-    columns = min(count, columns)
+def _shortened(system: object) -> str:
+    """A long path would leave no room for the plot."""
+    text = printable(system)
+    return text if len(text) <= 34 else f"{text[:11]}…{text[-22:]}"
+
+
+def _grid(count: int, columns: int, width: float, height: float, spare: float) -> tuple[Figure, list[Axes]]:
+    """Each panel's size, and the height to spare for titles and legends, are in inches."""
     rows = -(-count // columns)
-    figure = Figure((width * columns, height * rows + 0.3), layout=ConstrainedLayoutEngine(hspace=0.08))
+    figure = Figure((width * columns, height * rows + spare), layout=ConstrainedLayoutEngine(hspace=0.08))
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
 def _save(figure: Figure, path: Path) -> None:
-    with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix[1:], dpi=150, metadata={"Date": None})
+    with atomic_write(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # Text stays text in the SVG, for the viewer's own fonts.
+        figure.savefig(file, format="svg", metadata={"Date": None})

@@ -4,7 +4,7 @@ from dataclasses import astuple, fields
 from pathlib import Path
 
 from vcnac.evaluate.metrics import METRICS
-from vcnac.evaluate.plots import plot_rates, plot_spectrogram, quality_panels
+from vcnac.evaluate.plots import SPECTROGRAM_RANGE_DB, plot_rates, plot_spectrogram
 from vcnac.evaluate.scoring import Evaluation
 from vcnac.evaluate.statistics import CodebookUse
 from vcnac.evaluate.summary import Group, codebook_use, table_of
@@ -17,18 +17,21 @@ def write_report(evaluation: Evaluation, groups: list[Group]) -> Path:
     out, codebooks = evaluation.workspace.out, codebook_use(evaluation)
     _write_scores(evaluation, out / "scores.csv")
     _write_means(groups, out / "summary.csv")
+    _write_equal_rates(groups, out / "equal-rates.csv")
     write_csv(
         out / "codebooks.csv",
         ["system", "codebook", *(field.name for field in fields(CodebookUse))],
         [(system, i, *astuple(use)) for system, uses in codebooks.items() for i, use in enumerate(uses)],
     )
+    shown = {name for group in groups for table in group.tables for name in table.metrics}
     page = render_page(
         "report.html",
-        groups=zip(groups, _draw(groups, out), strict=True),
+        groups=[(group, _draw(group, number, out)) for number, group in enumerate(groups, 1)],
         titles=[group.title for group in groups],
         codebooks=codebooks,
         failures=evaluation.failures,
-        metrics=METRICS,
+        metrics={name: metric for name, metric in METRICS.items() if name in shown},
+        range_db=SPECTROGRAM_RANGE_DB,
         table_of=table_of,
         work=WORK_FOLDER,
     )
@@ -59,16 +62,26 @@ def _write_means(groups: list[Group], path: Path) -> None:
     write_csv(path, ["folder", "layout", "system", "part", "metric", "mean", "margin95", "files"], rows)
 
 
-def _draw(groups: list[Group], out: Path) -> list[str | None]:
-    """Draws the spectrograms that are new and each group's plot, and returns the plots' names."""
-    plots = []
-    for index, group in enumerate(groups):
-        for file in group.files:
-            for wav in (file.wav, *(decoded.wav for decoded in file.decoded.values())):
-                if not wav.with_suffix(".jpg").exists():
-                    plot_spectrogram(file.wav, wav, wav.with_suffix(".jpg"))
-        name = f"rates-{index + 1}.svg"
-        if panels := quality_panels(group.tables[0]):
-            plot_rates(panels, out / name)
-        plots.append(name if panels else None)
+def _write_equal_rates(groups: list[Group], path: Path) -> None:
+    rows = [
+        (group.folder, group.layout, peer, metric, *astuple(rate))
+        for group in groups
+        for peer, rates in group.equal_rates.items()
+        for metric, rate in rates.items()
+    ]
+    headings = ["folder", "layout", "peer", "metric", "bitrate", "low95", "high95", "lowest", "highest"]
+    write_csv(path, headings, rows)
+
+
+def _draw(group: Group, number: int, out: Path) -> dict[str, str]:
+    """Draws the spectrograms that are new and a plot for each metric, and returns the plots' names."""
+    for file in group.files:
+        for wav in (file.wav, *(decoded.wav for decoded in file.decoded.values())):
+            if not wav.with_suffix(".jpg").exists():
+                plot_spectrogram(file.wav, wav, wav.with_suffix(".jpg"))
+    table = group.tables[0]
+    plots = {metric: f"plots/{number}-{metric}.svg" for metric in table.qualities}
+    (out / "plots").mkdir(exist_ok=True)
+    for metric, name in plots.items():
+        plot_rates([(METRICS[metric].heading, table, metric)], out / name)
     return plots

@@ -23,6 +23,7 @@ class ScoredFile:
     name: str
     layout: Layout
     sample_rate: int
+    seconds: float
     wav: Path
     parts: list[str]
     scores: dict[Choice, Scores] = field(default_factory=dict)
@@ -62,13 +63,13 @@ class Evaluation:
         except CLIP_ERRORS as error:
             self.failures.append(Failure(name, None, str(error)))
             return
-        parts = source.signal.parts()
+        signal, parts = source.signal, source.signal.parts()
         is_speech = any(fnmatch(name, pattern) for pattern in self._speech) if self._speech else None
         wanted = {
             part: [metric for metric in metrics_for(part, len(audio), is_speech) if metric not in self._skip]
             for part, audio in parts.items()
         }
-        file = ScoredFile(name, source.signal.layout, source.signal.sample_rate, source.wav, list(parts))
+        file = ScoredFile(name, signal.layout, signal.sample_rate, signal.seconds, source.wav, list(parts))
         for choice, system in self.systems.items():
             try:
                 decoded = self.workspace.decoded(source, system)
@@ -83,14 +84,15 @@ def _scores(
     source: Original, parts: dict[str, np.ndarray], decoded: Decoded, wanted: dict[str, list[str]]
 ) -> Scores:
     record, seconds = decoded.record, source.signal.seconds
-    if new := [
-        (part, name) for part in wanted for name in wanted[part] if f"{part}/{name}" not in record.scores
-    ]:
+    known: dict[str, Score] = {**record.scores}
+    if new := [(part, name) for part in wanted for name in wanted[part] if f"{part}/{name}" not in known]:
         copies = decoded.parts(like=parts)
         for part, name in new:
-            record.scores[f"{part}/{name}"] = score(name, parts[part], copies[part], source.signal.layout)
+            known[f"{part}/{name}"] = score(name, parts[part], copies[part], source.signal.layout)
+        # A reason is not kept, since it may pass: a missing package can be installed.
+        record.scores = {key: value for key, value in known.items() if not isinstance(value, str)}
         decoded.save()
-    scores = {part: {name: record.scores[f"{part}/{name}"] for name in wanted[part]} for part in wanted}
+    scores = {part: {name: known[f"{part}/{name}"] for name in wanted[part]} for part in wanted}
     scores["all"]["bitrate"] = record.bits / seconds / 1000 if record.bits else "no bitrate was given"
     scores["all"]["speed"] = seconds / record.coding_seconds if record.coding_seconds else "coded elsewhere"
     return scores

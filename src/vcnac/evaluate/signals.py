@@ -7,12 +7,15 @@ from typing import Self
 
 import numpy as np
 import soxr
+from scipy.signal import correlate, correlation_lags
 
 from vcnac.audio import AudioReader
 from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.layouts import STEREO, SURROUND, Layout, mix_matrix, stem_channel
 
 SILENCE_DB = -70
+MAX_DELAY_SECONDS = 0.1
+MIN_CORRELATION = 0.5
 _GROUPS = {"front": ("L", "R"), "centre": ("C",), "rear": ("Ls", "Rs"), "LFE": ("LFE",)}
 
 
@@ -81,6 +84,20 @@ def resampled(audio: np.ndarray, source_rate: int, target_rate: int) -> np.ndarr
 def fitted(audio: np.ndarray, samples: int) -> np.ndarray:
     """Cut, or padded with silence."""
     return np.pad(audio[:, :samples], ((0, 0), (0, max(0, samples - audio.shape[1]))))
+
+
+def aligned(copy: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """`copy` at the reference's length, with all channels moved by the one delay at which they match it best.
+
+    Both are at 48 kHz. A copy that resembles the waveform at no delay stays, since its best would be chance.
+    """
+    lags = correlation_lags(copy.shape[1], reference.shape[1])
+    near = np.abs(lags) <= MAX_DELAY_SECONDS * SAMPLE_RATE
+    match = np.abs(sum(map(correlate, copy, reference)))[near]
+    is_alike = match.max() > MIN_CORRELATION * np.linalg.norm(copy) * np.linalg.norm(reference)
+    delay = lags[near][match.argmax()] if is_alike else 0
+    moved = copy[:, delay:] if delay >= 0 else np.pad(copy, ((0, 0), (-delay, 0)))
+    return fitted(moved, reference.shape[1])
 
 
 def is_silent(audio: np.ndarray) -> bool:

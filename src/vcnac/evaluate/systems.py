@@ -4,7 +4,9 @@ import hashlib
 import tempfile
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -14,7 +16,7 @@ from vcnac import container
 from vcnac.audio import find_audio
 from vcnac.dsp import rates
 from vcnac.evaluate import libopus
-from vcnac.evaluate.signals import Original, Signal
+from vcnac.evaluate.signals import MAX_DELAY_SECONDS, Original, Signal
 from vcnac.files import decode_file, encode_file
 from vcnac.layouts import mix_matrix, pick_matrix
 
@@ -38,7 +40,7 @@ class System(ABC):
 
     @abstractmethod
     def code(self, source: Original) -> Coded:
-        """Encode, then decode. The result lines up with the source."""
+        """Encode, then decode. The result may be up to MAX_DELAY_SECONDS early or late."""
 
 
 class Vcnac(System):
@@ -47,16 +49,11 @@ class Vcnac(System):
     def __init__(self, bitrate: float | None, model: str | None, device: str | None) -> None:
         self._codebooks = rates.chosen_codebooks(bitrate, None)
         self._codec = vcnac.load(model, device=device)
+        rates.check_codebooks(self._codebooks, self._codec.model.max_codebooks)
         self.codebook_sizes = tuple(self._codec.model.config.codebook_sizes[: self._codebooks])
-        # The same weights score differently once someone edits the codec.
-        package = Path(vcnac.__file__).parent
-        folders = ("audio", "container", "dsp", "files", "model", "runtime")
-        nested = (path for folder in folders for path in (package / folder).rglob("*.py"))
-        modules = sorted([*package.glob("*.py"), *nested])
-        self._code_digest = hashlib.sha256(b"".join(map(Path.read_bytes, modules))).hexdigest()
 
     def identity(self, source: Original) -> str:
-        return f"vcnac {self._codec.model_id} {self._codebooks} {self._code_digest}"
+        return f"vcnac {self._codec.model_id} {self._codebooks} {_code_digest()}"
 
     def code(self, source: Original) -> Coded:
         with tempfile.TemporaryDirectory() as folder:
@@ -68,14 +65,27 @@ class Vcnac(System):
             return Coded(Signal.read(decoded), 8 * coded.stat().st_size, list(tokens))
 
 
+@cache
+def _code_digest() -> str:
+    """The same weights score differently once someone edits the codec."""
+    package, unrelated = Path(vcnac.__file__).parent, ("cli", "evaluate", "tokens", "train")
+    modules = [path for path in package.rglob("*.py") if path.relative_to(package).parts[0] not in unrelated]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(modules)))).hexdigest()
+
+
 class Opus(System):
+    """At a variable rate it runs as FFmpeg runs it; at a constant one, with frames as long as ours."""
+
     def __init__(self, bitrate: float | None, variable: bool) -> None:
         if bitrate is None or not 6 <= bitrate <= 1536:
             raise ValueError("Opus needs a bitrate from 6 to 1536 kbit/s, as in opus:12")
-        self._bitrate, self._variable = bitrate, variable
+        self._bitrate = bitrate
+        self._options: dict[str, Any] = (
+            {} if variable else {"variable": False, "frame_ms": 40, "surround_masking": True}
+        )
 
     def identity(self, source: Original) -> str:
-        return f"opus {av.__version__} {self._bitrate} {self._variable}"
+        return f"opus {av.__version__} {self._bitrate} {self._options}"
 
     def code(self, source: Original) -> Coded:
         clip = source.signal
@@ -83,7 +93,7 @@ class Opus(System):
         # Given 16 kHz speech at 48 kHz, libopus would spend bits on the empty band.
         rate = next((rate for rate in libopus.INPUT_RATES if rate >= clip.sample_rate), libopus.OUTPUT_RATE)
         audio = mix_matrix(clip.layout, carrier) @ clip.at(rate)
-        packets = libopus.encode(audio, rate, carrier, self._bitrate, self._variable)
+        packets = libopus.encode(audio, rate, carrier, self._bitrate, **self._options)
         decoded = pick_matrix(carrier, clip.layout) @ libopus.decode(packets)
         return Coded(clip.with_audio(decoded, libopus.OUTPUT_RATE), 8 * sum(map(len, packets.payloads)))
 
@@ -106,7 +116,8 @@ class Folder(System):
             return f"folder {self._bitrate} {hashlib.file_digest(file, 'sha256').hexdigest()}"
 
     def code(self, source: Original) -> Coded:
-        wanted, found = source.signal, Signal.read(self._partner(source), source.limit)
+        limit = source.limit and source.limit + MAX_DELAY_SECONDS
+        wanted, found = source.signal, Signal.read(self._partner(source), limit)
         if found.layout.channels != wanted.layout.channels:
             raise ValueError(f"the decoded file is {found.layout.name} and its source {wanted.layout.name}")
         if abs(found.seconds - wanted.seconds) > PADDING_SECONDS:

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from vcnac.audio import find_audio, write_audio
-from vcnac.evaluate.signals import Original, Signal, fitted
+from vcnac.dsp.rates import SAMPLE_RATE
+from vcnac.evaluate.signals import Original, Signal, aligned
 from vcnac.evaluate.systems import System
 from vcnac.evaluate.text import write_text
 from vcnac.storage.atomic import atomic_write
 
-VERSION = 1  # Raise it when a metric or an adapter changes.
+VERSION = 2  # Raise it when a metric or an adapter changes.
 WORK_FOLDER = "vcnac-work"
 
 # PyTorch and FFmpeg report trouble with one clip as any of these.
@@ -27,7 +28,7 @@ class Record:
 
     bits: float | None
     coding_seconds: float | None
-    scores: dict[str, float | str] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,9 @@ class Decoded:
     record: Record
 
     def parts(self, like: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """With the lengths of the source's parts."""
-        return {
-            name: fitted(audio, like[name].shape[1]) for name, audio in Signal.read(self.wav).parts().items()
-        }
+        """In line with the source's parts, and as long."""
+        copy = Signal.read(self.wav)
+        return Signal(aligned(copy.at(SAMPLE_RATE), like["all"]), SAMPLE_RATE, copy.layout).parts()
 
     def tokens(self) -> list[np.ndarray]:
         with np.load(self.wav.with_suffix(".npz")) as arrays:

@@ -8,7 +8,7 @@ import numpy as np
 from vcnac.evaluate.listening.study import MID_ANCHOR, REFERENCE, Study
 from vcnac.evaluate.plots import plot_ratings
 from vcnac.evaluate.statistics import Mean
-from vcnac.evaluate.text import markdown_table, printable, write_csv
+from vcnac.evaluate.text import counted, markdown_table, printable, write_csv
 
 Ratings = dict[str, dict[int, dict[str, int]]]
 """By listener, trial and system."""
@@ -69,21 +69,26 @@ def analyse(study: Study) -> str:
     excluded = excluded_listeners(ratings)
     results = results_of(study, {name: trials for name, trials in ratings.items() if name not in excluded})
     _write_ratings(study, ratings, excluded)
+    table, plot = study.folder / "results.csv", study.folder / "results.svg"
+    if not results:
+        for outdated in (table, plot):
+            outdated.unlink(missing_ok=True)
+        reasons = "; ".join(f"{printable(listener)} {reason}" for listener, reason in excluded.items())
+        raise ValueError(
+            f"there are no results, since post-screening excluded every listener ({reasons});"
+            f" their ratings are in {study.folder / 'ratings.csv'}"
+        )
     rows = [
         (condition, system, result) for condition in results for system, result in results[condition].items()
     ]
     write_csv(
-        study.folder / "results.csv",
+        table,
         ["condition", "system", "mean", "margin95", "listeners", "quartile1", "median", "quartile3"],
         [(condition, system, *astuple(result.mean), *result.quartiles) for condition, system, result in rows],
     )
-    lines = [f"{len(ratings) - len(excluded)} of {len(ratings)} listeners passed post-screening."]
-    lines += [f"Excluded {printable(listener)}: {reason}." for listener, reason in excluded.items()]
-    plot = study.folder / "results.svg"
-    if not results:
-        plot.unlink(missing_ok=True)
-        return "\n".join(lines)
     plot_ratings({c: {system: r.mean for system, r in results[c].items()} for c in results}, plot)
+    lines = [f"{len(ratings) - len(excluded)} of {counted(len(ratings), 'listener')} passed post-screening."]
+    lines += [f"Excluded {printable(listener)}: {reason}." for listener, reason in excluded.items()]
     cells = [(c, system, r.mean.text(1), f"{r.quartiles[1]:g}", str(r.mean.count)) for c, system, r in rows]
     return "\n".join(
         [*lines, "", markdown_table(["Condition", "System", "Mean", "Median", "Listeners"], cells)]

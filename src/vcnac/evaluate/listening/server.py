@@ -4,13 +4,14 @@ import ipaddress
 import logging
 import socket
 import threading
+from dataclasses import replace
 from typing import Any
 
 import flask
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import BaseWSGIServer, make_server
 
-from vcnac.evaluate.listening.study import REFERENCE, Study
+from vcnac.evaluate.listening.study import REFERENCE, Study, listener_id
 from vcnac.evaluate.text import PAGES
 from vcnac.evaluate.workspace import WORK_FOLDER
 
@@ -34,10 +35,17 @@ def create_app(study: Study) -> flask.Flask:
     app.config["MAX_CONTENT_LENGTH"] = 10_000
     saving = threading.Lock()
 
-    def trial_at(position: int) -> tuple[int, list[str]]:
+    def trial_at(position: int, phase: str = "trials") -> tuple[int, list[str]]:
         if position >= len(study.trials):
             flask.abort(404, "There is no such trial.")
-        return study.order(_listener())[position]
+        return study.order(_listener(), phase)[position]
+
+    @app.before_request
+    def check_plan() -> None:
+        """Positions mean nothing without their plan: a rating would land on another trial and system."""
+        is_planned = flask.request.endpoint in ("audio", "end_training", "rate")
+        if is_planned and flask.request.args.get("plan") != study.plan_id:
+            flask.abort(410, "The server now runs another test. This page's ratings do not belong to it.")
 
     @app.get("/")
     def page() -> flask.Response:
@@ -47,33 +55,54 @@ def create_app(study: Study) -> flask.Flask:
     def progress() -> dict[str, Any]:
         """The listener's first unfinished trial, with its ratings so far."""
         answers = study.answers(_listener())
-        state: dict[str, Any] = {"position": len(answers.finished), "trials": len(study.trials)}
-        if state["position"] < state["trials"]:
-            number, systems = trial_at(state["position"])
-            state["ratings"] = [answers.ratings.get(number, {}).get(system) for system in systems]
-        return state
+        order = study.order(answers.listener)
+        position = next(
+            (i for i, (number, _) in enumerate(order) if number not in answers.finished), len(order)
+        )
+        number, systems = order[position] if position < len(order) else (-1, [])
+        return {
+            "plan": study.plan_id,
+            "listener": answers.listener,
+            "listenerId": listener_id(answers.listener),
+            "isTrained": answers.is_trained,
+            "position": position,
+            "trials": len(order),
+            "ratings": [answers.ratings.get(number, {}).get(system) for system in systems],
+            "lastRatedAt": max(answers.rated_at.get(number, {}).values(), default=0),
+        }
 
-    @app.get("/trials/<int:position>/audio/<int:slot>")
-    def audio(position: int, slot: int) -> flask.Response:
+    @app.get("/<any(training, trials):phase>/<int:position>/audio/<int:slot>")
+    def audio(phase: str, position: int, slot: int) -> flask.Response:
         """Slot 0 is the open reference. Sent as bytes, since a file's name, date or ETag would tell."""
-        number, systems = trial_at(position)
+        number, systems = trial_at(position, phase)
         if slot > len(systems):
             flask.abort(404, "There is no such signal.")
         path = study.out / WORK_FOLDER / study.trials[number].stimuli[[REFERENCE, *systems][slot]]
         return flask.Response(path.read_bytes(), mimetype="audio/wav", headers={"Cache-Control": "no-store"})
 
+    @app.put("/training")
+    def end_training() -> dict[str, Any]:
+        with saving:
+            study.save(replace(study.answers(_listener()), is_trained=True))
+        return progress()
+
     @app.put("/trials/<int:position>")
     def rate(position: int) -> dict[str, Any]:
+        """Takes only the ratings that changed, so that a page which is behind erases none."""
         number, systems = trial_at(position)
-        ratings, is_final = _checked_answer(flask.request.get_json(), len(systems))
+        changes, is_final = _checked_answer(flask.request.get_json(), len(systems))
         with saving:
+            if position != progress()["position"]:
+                flask.abort(409, "This is not your current trial.")
             answers = study.answers(_listener())
-            if position != len(answers.finished):
-                flask.abort(409, "This is not your current trial; reload the page.")
-            answers.ratings[number] = {s: r for s, r in zip(systems, ratings, strict=True) if r is not None}
-            answers.finished += [number] if is_final else []
+            for slot, rating, time in changes:
+                answers.rate(number, systems[slot - 1], rating, time)
+            given = answers.ratings.get(number, {}).values()
+            # Another page may have taken the 100 back. The reply then shows why the trial is still open.
+            if is_final and len(given) == len(systems) and 100 in given:
+                answers.finished.append(number)
             study.save(answers)
-        return progress()
+            return progress()
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> tuple[dict[str, Any], int]:
@@ -89,12 +118,16 @@ def _listener() -> str:
     return name
 
 
-def _checked_answer(body: object, count: int) -> tuple[list[int | None], bool]:
+def _checked_answer(body: object, count: int) -> tuple[list[list[int]], bool]:
     match body:
-        case {"ratings": list(ratings), "final": bool(is_final)} if len(ratings) == count:
-            if not all(rating is None or (type(rating) is int and 0 <= rating <= 100) for rating in ratings):
-                flask.abort(400, "Ratings are whole numbers from 0 to 100.")
-            if is_final and (None in ratings or 100 not in ratings):
-                flask.abort(400, "Rate every signal, and at least one of them 100.")
-            return ratings, is_final
-    flask.abort(400, f"An answer holds {count} ratings, and whether it is final.")
+        case {"changes": list(changes), "final": bool(is_final)}:
+            if all(_is_change(change, count) for change in changes):
+                return changes, is_final
+    flask.abort(400, "An answer says whether it is final, and lists changes as [slot, rating, time].")
+
+
+def _is_change(change: object, count: int) -> bool:
+    match change:
+        case [int(slot), int(rating), int(time)] if not isinstance(rating, bool):
+            return 1 <= slot <= count and 0 <= rating <= 100 and time >= 0
+    return False

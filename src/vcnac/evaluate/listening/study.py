@@ -4,6 +4,8 @@ import hashlib
 import json
 import random
 import secrets
+import unicodedata
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
@@ -27,6 +29,14 @@ class Answers:
     listener: str
     ratings: dict[int, dict[str, int]] = field(default_factory=dict)
     finished: list[int] = field(default_factory=list)
+    is_trained: bool = False
+    rated_at: dict[int, dict[str, int]] = field(default_factory=dict)  # In ms, by the listener's clock.
+
+    def rate(self, trial: int, system: str, rating: int, time: int) -> None:
+        """The rating that was given last holds, in whatever order they arrive."""
+        times = self.rated_at.setdefault(trial, {})
+        if time > times.get(system, -1):
+            times[system], self.ratings.setdefault(trial, {})[system] = time, rating
 
 
 class Study:
@@ -37,49 +47,63 @@ class Study:
         except FileNotFoundError:
             raise ValueError(f"{out} has no listening test; name a folder of audio to build one") from None
         self._secret, self.trials = plan["secret"], [Trial(**trial) for trial in plan["trials"]]
+        # Tells a page of this test from a page of another, without giving the orders away.
+        self.plan_id = _digest(self._secret)
 
     @classmethod
     def create(cls, out: Path, trials: list[Trial]) -> Self:
-        """A test that has answers is never replaced, since they would no longer match its trials."""
+        """The same trials keep their plan. A test that has answers is never replaced by other trials."""
         if not trials:
             raise ValueError("no file could be used")
+        with suppress(ValueError):
+            if (study := cls(out)).trials == trials:
+                return study
         folder = out / "listening"
-        if not any(folder.glob("answers/*.json")):
-            (folder / "answers").mkdir(parents=True, exist_ok=True)
-            plan = {"secret": secrets.token_hex(), "trials": [asdict(trial) for trial in trials]}
-            write_text(folder / "plan.json", json.dumps(plan, indent=1))
-        study = cls(out)
-        if study.trials != trials:
+        if any(folder.glob("answers/*.json")):
             raise ValueError(
                 f"{out} has answers to a test of other audio or systems;"
                 " leave out DIR to serve that test, or choose another --out"
             )
-        return study
+        (folder / "answers").mkdir(parents=True, exist_ok=True)
+        plan = {"secret": secrets.token_hex(), "trials": [asdict(trial) for trial in trials]}
+        write_text(folder / "plan.json", json.dumps(plan, indent=1))
+        return cls(out)
 
-    def order(self, listener: str) -> list[tuple[int, list[str]]]:
-        """Each trial's number with its systems, in an order that only the secret and the name decide."""
-        rng = random.Random(f"{self._secret} {listener}")
+    def order(self, listener: str, phase: str = "trials") -> list[tuple[int, list[str]]]:
+        """Each trial's number with its systems, in an order that the secret, name and phase decide."""
+        rng = random.Random(f"{self._secret} {phase} {listener_id(listener)}")
         trials = rng.sample(list(enumerate(self.trials)), len(self.trials))
         return [(number, rng.sample(list(trial.stimuli), len(trial.stimuli))) for number, trial in trials]
 
     def answers(self, listener: str) -> Answers:
-        path = self._answers_path(listener)
-        return _read_answers(path) if path.exists() else Answers(listener)
+        """Under the name as it was first written."""
+        theirs = (a for a in self.all_answers() if listener_id(a.listener) == listener_id(listener))
+        return next(theirs, Answers(listener))
 
     def all_answers(self) -> list[Answers]:
         return sorted(map(_read_answers, self.folder.glob("answers/*.json")), key=lambda a: a.listener)
 
     def save(self, answers: Answers) -> None:
-        write_text(self._answers_path(answers.listener), json.dumps(asdict(answers), indent=1))
+        path = self.folder / "answers" / f"{_digest(answers.listener)}.json"
+        write_text(path, json.dumps(asdict(answers), indent=1))
 
-    def _answers_path(self, listener: str) -> Path:
-        return self.folder / "answers" / f"{hashlib.sha256(listener.encode()).hexdigest()[:16]}.json"
+
+def listener_id(name: str) -> str:
+    """The same for names that differ only in case, spacing or the coding of their letters."""
+    return _digest(" ".join(unicodedata.normalize("NFKC", name).casefold().split()))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _read_answers(path: Path) -> Answers:
     try:
-        stored = json.loads(path.read_bytes())
-        ratings = {int(number): by_system for number, by_system in stored["ratings"].items()}
-        return Answers(stored["listener"], ratings, stored["finished"])
-    except (ValueError, KeyError, TypeError) as error:
+        answers = Answers(**json.loads(path.read_bytes()))
+        answers.ratings, answers.rated_at = (
+            {int(number): by_system for number, by_system in by_trial.items()}
+            for by_trial in (answers.ratings, answers.rated_at)
+        )
+        return answers
+    except (ValueError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged") from error

@@ -1,6 +1,9 @@
-// Plays all of a trial's signals in step and lets one through, so that switching leaves no gap.
+// Plays all of a trial's signals in step and lets one through, so that a switch keeps the place.
 const FADE_SECONDS = 0.005;
 const SAMPLE_RATE = 48000;
+const LEAD_SECONDS = 0.02; // A fade that is already due would start late, and run into the next.
+const RISE = Float32Array.from({ length: 65 }, (_, i) => Math.sin((Math.PI / 2) * (i / 64)) ** 2);
+const FALL = RISE.toReversed();
 
 export class Player {
   context = new AudioContext({ sampleRate: SAMPLE_RATE });
@@ -10,6 +13,8 @@ export class Player {
   #voices = [];
   #startedAt = 0;
   #offset = 0;
+  #audible = null; // The gain that the last fade leaves open.
+  #fadesEndAt = 0;
 
   async load(files) {
     this.pause();
@@ -57,26 +62,36 @@ export class Player {
       if (this.#voices === voices) [this.#voices, this.#offset] = [[], 0];
     };
     this.#voices = voices;
-    this.#fadeTo(this.selected, this.#startedAt);
+    this.#audible = null;
+    this.#fadeTo(this.selected);
   }
 
   pause() {
     if (!this.playing) return;
     this.#offset = this.position - this.from;
-    this.#fadeTo(null, this.context.currentTime);
-    for (const { source } of this.#voices) source.stop(this.context.currentTime + 4 * FADE_SECONDS);
+    this.#fadeTo(null);
+    for (const { source } of this.#voices) source.stop(this.#fadesEndAt);
     this.#voices = [];
   }
 
   select(slot) {
     this.selected = slot;
-    this.#fadeTo(slot, Math.max(this.context.currentTime, this.#startedAt));
-    this.play();
+    if (this.playing) this.#fadeTo(slot);
+    else this.play();
   }
 
-  // Exponential approaches that start together always add up to one.
-  #fadeTo(slot, time) {
-    this.#voices.forEach(({ gain }, index) => gain.setTargetAtTime(index === slot ? 1 : 0, time, FADE_SECONDS / 3));
+  // BS.1534-3 forbids a cross-fade: one signal fades out, and only then does the next fade in.
+  #fadeTo(slot) {
+    const next = this.#voices[slot]?.gain ?? null;
+    if (next === this.#audible) return;
+    let time = Math.max(this.context.currentTime + LEAD_SECONDS, this.#startedAt, this.#fadesEndAt);
+    for (const [gain, curve] of [[this.#audible, FALL], [next, RISE]]) {
+      if (!gain) continue;
+      gain.setValueCurveAtTime(curve, time, FADE_SECONDS);
+      time += FADE_SECONDS;
+    }
+    // Two curves on one gain may not touch.
+    [this.#audible, this.#fadesEndAt] = [next, time + 0.001];
   }
 
   // The looped stretch, faded at both ends so that its seam does not click.
