@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ from vcnac.model.weights import build_model, save_model
 # Two test processes run side by side, and OpenMP's threads are very slow when they share a core.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+# onnxruntime lags behind new Pythons.
+collect_ignore = [] if find_spec("onnxruntime") else ["test_export.py"]
 
 TINY = ModelConfig(width=32, stream_blocks=1, attention_heads=2, patch_width=8)
 

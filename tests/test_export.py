@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from commands import exit_status
@@ -14,8 +15,6 @@ from torch.torch_version import TorchVersion
 import vcnac
 from vcnac.files.export import Decoder, Encoder
 from vcnac.layouts import STEREO
-
-onnxruntime = pytest.importorskip("onnxruntime")  # It lags behind new Pythons.
 
 CODEBOOKS = 9  # each further stage makes the export slower
 
