@@ -155,6 +155,7 @@ def test_dac_and_the_identity_of_weights(source_in, tmp_path):
     assert opened(name).identity(source) != before
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="snac needs TorchScript, gone in PyTorch 2.16")
 def test_snac_counts_each_scale(source_in, tmp_path):
     config = {"sampling_rate": 16_000, "encoder_dim": 2, "decoder_dim": 8, "attn_window_size": None}
     config |= {"encoder_rates": [8, 10], "decoder_rates": [10, 8], "codebook_size": 16, "vq_strides": [4, 1]}

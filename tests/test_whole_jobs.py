@@ -107,7 +107,8 @@ def test_no_dependency_is_capped():
     needs = PROJECT["dependencies"] + [
         n for extra in PROJECT["optional-dependencies"].values() for n in extra
     ]
-    assert not [need for need in needs if any(cap in need for cap in ("<", "==", "~="))]
+    versions = [need.partition(";")[0] for need in needs]  # A marker says where it is needed.
+    assert not [need for need in versions if any(cap in need for cap in ("<", "==", "~="))]
 
 
 @pytest.mark.parametrize("name", [each.name or each.callback.__name__ for each in app.registered_commands])
