@@ -24,13 +24,13 @@ def codec():
     return vcnac.load(device="cpu")
 
 
-def lively_model(config):
+def lively_model(config, spread=0.03):
     """An untrained model in which every path carries signal."""
     torch.manual_seed(0)
     model = build_model(config)
     for parameter in model.parameters():
         if not parameter.any():
-            torch.nn.init.normal_(parameter, std=0.03)
+            torch.nn.init.normal_(parameter, std=spread)
     return model
 
 

@@ -144,15 +144,15 @@ def test_no_attention_leaves_no_path_between_refined_channels(tiny_model, attent
     trained = vcnac.load(tiny_model).model
     model = build_model(replace(TINY, attention=attention))
     model.load_state_dict(trained.state_dict(), strict=False)
-    encoding = model.analyse(torch.from_numpy(music(0.14))[None], 26, StreamingState())
+    encoding, _, detail = model.analyse(torch.from_numpy(music(0.14))[None], 26, StreamingState())
     posterior, state, second = (
-        encoding.detail.focused,
-        encoding.detail.hidden,
+        detail.focused,
+        detail.hidden,
         torch.tensor([0.0, 1]).view(2, 1, 1),
     )
     changed = replace(posterior, mean=posterior.mean + second[..., None]), state * (1 - second)
     first, again = (
-        model.finisher(*inputs, encoding.level, StreamingState())[0].log_variance[:, 0]
+        model.finisher(*inputs, encoding.analysis.guide.level, StreamingState())[0].log_variance[:, 0]
         for inputs in ((posterior, state), changed)
     )
     assert torch.allclose(first, again, atol=1e-5) != attention

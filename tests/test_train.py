@@ -23,7 +23,7 @@ import vcnac
 from vcnac.audio import AudioReader, read_audio, write_audio
 from vcnac.cli import heartbeat
 from vcnac.layouts import MONO, STEREO, SURROUND
-from vcnac.model.spectral import SpectralModel
+from vcnac.model.spectral import OpenLoopModel
 from vcnac.train import cache, monitor
 from vcnac.train.band_loss import MelPower
 from vcnac.train.batches import TrainingBatch
@@ -375,7 +375,7 @@ def test_mix_writes_surround_files_and_replaces_none(data, tmp_path, capsys):
 
 @pytest.mark.parametrize("audio", [music(0.17), film(0.17)], ids=["stereo", "5.1"])
 def test_every_loss_term_has_a_gradient(audio):
-    model = SpectralModel(TINY)
+    model = OpenLoopModel(TINY)
     terms = Objective(model, LossWeights(), mixed_precision=False)(
         TrainingBatch(torch.from_numpy(audio)[None])
     ).terms

@@ -14,7 +14,7 @@ from vcnac.cli.signals import Stopped, stopping_cleanly
 def train(
     data: Data,
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder, which then serves as --model.")],
-    preset: Annotated[str | None, Option(metavar="NAME", help="default, paper or paper-small.")] = None,
+    preset: Annotated[str | None, Option(metavar="NAME", help="default, v2, paper or paper-small.")] = None,
     steps: Annotated[int | None, Option(metavar="N", help="Length of the whole run.")] = None,
     config: Annotated[
         Path | None, Option(metavar="TOML", help="Settings that override the preset's.")

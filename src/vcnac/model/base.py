@@ -18,6 +18,8 @@ class Model(nn.Module, ABC):
     """Samples by which `decode` runs late."""
     renders_layouts: bool
     """Whether `decode` can make another number of channels than was encoded."""
+    varies_counts = False
+    """Whether each frame may have its own number of tokens."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -36,12 +38,22 @@ class Model(nn.Module, ABC):
         """How many earlier frames of tokens a frame of audio can depend on."""
 
     @abstractmethod
-    def encode(self, audio: Tensor, codebooks: int, state: StreamingState, beam: int = 1) -> Tensor:
+    def encode(
+        self,
+        audio: Tensor,
+        codebooks: int,
+        state: StreamingState,
+        beam: int = 1,
+        counts: Tensor | None = None,
+    ) -> Tensor:
         """Audio [batch, channels, whole frames plus two margins] to tokens [batch, frames, codebooks].
 
-        Detail stages, if the model has them, keep `beam` candidates while they search.
+        Detail stages, if the model has them, keep `beam` candidates while they search. With `counts`
+        [batch, frames], which needs `varies_counts`, each frame gets that many tokens and then zeros.
         """
 
     @abstractmethod
-    def decode(self, tokens: Tensor, channels: int, state: StreamingState) -> Tensor:
+    def decode(
+        self, tokens: Tensor, channels: int, state: StreamingState, counts: Tensor | None = None
+    ) -> Tensor:
         """Tokens [batch, frames, codebooks] to audio [batch, channels, whole frames], `latency` late."""

@@ -29,8 +29,63 @@ FIRST_RELEASE = {
     "masking_across_channels": 0.5,
     "noise_fill": 0.7,
     "waveform_tokens": 26,
+    "closed_loop": None,
 }
 """Each setting that the first release did not store, with the value that its code had. None ever changes."""
+
+
+Count = Annotated[int, Meta(ge=0, le=CODEBOOK_CEILING)]
+
+
+@dataclass(frozen=True)
+class ClosedLoopConfig:
+    """How a closed-loop model divides a frame's tokens. `spectral/plans.py` applies this."""
+
+    # fmt: off
+    plan_tokens: tuple[Count, ...] = (
+        8, 9, 10, 11, 13, 15, 17, 19, 21, 23, 26, 29, 33, 37, 42, 47,
+        53, 60, 69, 80, 92, 106, 122, 140, 160, 184, 212, 244, 280, 320, 370, 427,
+    )
+    """Each plan's fewest tokens. Any more, short of the next plan's, go to the gains."""
+    mono_gain_tokens: tuple[Count, ...] = (
+        0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4, 5, 6, 7, 9,
+        11, 13, 16, 20, 23, 26, 30, 35, 40, 46, 53, 61, 70, 80, 92, 107,
+    )
+    gain_tokens: tuple[Count, ...] = (
+        0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 5, 6, 7, 9, 11,
+        13, 16, 19, 24, 28, 32, 37, 42, 48, 55, 64, 73, 84, 96, 111, 128,
+    )
+    """For stereo and 5.1."""
+    # fmt: on
+    whole_rounds: tuple[Annotated[int, Meta(ge=1, le=32)], ...] = (6, 6, 8)
+    """Tokens in each of the first rounds, when the rate allows. Each token moves every coefficient."""
+    grouped_rounds: tuple[Annotated[int, Meta(ge=1, le=256)], ...] = (4, 8, 12, 16, 20, 25)
+    """The most tokens for each group in the later rounds."""
+    groups: Annotated[int, Meta(ge=1, le=8)] = 4
+    """Interleaved groups of bins. Each has its own tokens, which keeps the search cheap at high rates."""
+    horizon: Annotated[int, Meta(ge=1, le=100)] = 3
+    """A round allocates the bits of up to this many times its tokens, and spends its share of them."""
+    max_peaks: Annotated[int, Meta(ge=1, le=8)] = 6
+    gain_bands: Annotated[int, Meta(ge=12, le=96, multiple_of=12)] = 48
+    gain_nats: Annotated[float, Meta(ge=1, le=9)] = 4.8
+    """What one gain token is assumed to deliver."""
+    gain_loudness: Annotated[float, Meta(ge=0, le=1)] = 0.1
+    """A gain's error counts by its band's power to this."""
+
+    def __post_init__(self) -> None:
+        tokens = self.plan_tokens
+        if (
+            not 2 <= len(tokens) <= 32
+            or list(tokens) != sorted(set(tokens))
+            or tokens[-1] < DEFAULT_CODEBOOKS
+        ):
+            raise ValueError(
+                f"setting 'plan_tokens' must rise to {DEFAULT_CODEBOOKS} or more in 2 to 32 steps"
+            )
+        if not len(tokens) == len(self.gain_tokens) == len(self.mono_gain_tokens):
+            raise ValueError("settings 'gain_tokens' and 'mono_gain_tokens' need a number for each plan")
+        if not 2 <= len(self.whole_rounds) <= 8 or len(self.grouped_rounds) > 16:
+            raise ValueError("there can be 2 to 8 'whole_rounds' and up to 16 'grouped_rounds'")
 
 
 @dataclass(frozen=True)
@@ -102,6 +157,9 @@ class ModelConfig:
     masking_across_channels: Annotated[float, Meta(ge=0, le=1)] = 0.5
     """The share of a channel's masker that is the mean of all channels."""
 
+    closed_loop: ClosedLoopConfig | None = None
+    """With this table, it replaces `plans` and `focused_rounds`, and a frame ends in coded gains."""
+
     # The waveform model.
     waveform_tokens: Annotated[int, Meta(ge=DEFAULT_CODEBOOKS, le=128)] = 26
     encoder_width: Annotated[int, Meta(ge=1, le=96)] = 64
@@ -123,6 +181,8 @@ class ModelConfig:
             raise ValueError(
                 "setting 'first_token_bits' is too small for the 'levels' and the focus's places"
             )
+        if self.closed_loop:
+            self._check_closed_loop(self.closed_loop)
         stages = [count for plan in self.plans for count in plan]
         if not 2 <= len(stages) <= MAX_ROUNDS or min(stages) < 1 or len(self.plans[0]) < 2:
             raise ValueError(
@@ -135,8 +195,26 @@ class ModelConfig:
                 f"between {DEFAULT_CODEBOOKS} and {CODEBOOK_CEILING}, not {self.max_codebooks}"
             )
 
+    def _check_closed_loop(self, loop: ClosedLoopConfig) -> None:
+        if (self.streams, self.token_bits, self.focus_places) != ("spectral", TOKEN_BITS, 1):
+            raise ValueError(
+                f"setting 'closed_loop' needs spectral 'streams', {TOKEN_BITS} 'token_bits' "
+                "and one of 'focus_preferences'"
+            )
+        if self.envelope_tokens < 2 or self.coded_bins % (16 * loop.groups):
+            raise ValueError(
+                "setting 'closed_loop' needs 2 or more 'envelope_tokens', and 16 'coded_bins' to each group"
+            )
+        most = sum(loop.whole_rounds) + loop.groups * sum(loop.grouped_rounds)
+        for gains in (loop.gain_tokens, loop.mono_gain_tokens):
+            for tokens, gain in zip(loop.plan_tokens, gains, strict=True):
+                if not 1 <= tokens - gain - self.guide_tokens - self.envelope_tokens <= most:
+                    raise ValueError(f"the plan of {tokens} 'plan_tokens' must leave 1 to {most} for detail")
+
     @property
     def max_codebooks(self) -> int:
+        if self.closed_loop:
+            return self.closed_loop.plan_tokens[-1]
         if self.streams == "waveform":
             return self.waveform_tokens
         return self.guide_tokens + self.envelope_tokens + sum(map(sum, self.plans))

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from vcnac.model.state import StreamingState
 
+QUICK = 16
+"""Small tables are stored this many times too small, so that they learn as fast as a wide layer's output."""
+
 
 def normalised(x: Tensor) -> Tensor:
     return F.layer_norm(x, x.shape[-1:])

@@ -24,6 +24,11 @@ def _argmax(scores: Tensor) -> Tensor:
     ].argmax(-1)
 
 
+def _if_sent(vector: Tensor, stage: int, counts: Tensor | None) -> Tensor:
+    """`counts` is how many tokens each frame has, if they differ."""
+    return vector if counts is None else vector * (stage < counts)[..., None]
+
+
 class Stage(nn.Module):
     def __init__(self, width: int, entries: int, lookup: int) -> None:
         super().__init__()
@@ -74,21 +79,23 @@ class ResidualQuantiser(nn.Module):
                 stage.down.bias.zero_()
                 stage.up.bias.zero_()
 
-    def forward(self, latent: Tensor, stages: int) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, latent: Tensor, stages: int, counts: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Tokens [..., stages] for a latent [..., width], what they decode to, and the two mean losses."""
         quantised = torch.zeros_like(latent)
         tokens, vq_losses = [], []
         with torch.autocast(latent.device.type, enabled=False):
-            for stage in self.stages[:stages]:
+            for index, stage in enumerate(self.stages[:stages]):
                 token, vector, stage_losses = stage(latent - quantised)
-                quantised = quantised + vector
+                quantised = quantised + _if_sent(vector, index, counts)
                 tokens.append(token)
                 vq_losses.append(stage_losses)
         return torch.stack(tokens, -1), quantised, torch.stack(vq_losses).mean(0)
 
-    def decode(self, tokens: Tensor) -> Tensor:
+    def decode(self, tokens: Tensor, counts: Tensor | None = None) -> Tensor:
         vectors = [
-            cast(Stage, stage).vector(token)
-            for stage, token in zip(self.stages, tokens.unbind(-1), strict=False)
+            _if_sent(cast(Stage, stage).vector(token), index, counts)
+            for index, (stage, token) in enumerate(zip(self.stages, tokens.unbind(-1), strict=False))
         ]
         return sum(vectors[1:], vectors[0])

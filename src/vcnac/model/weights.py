@@ -14,7 +14,7 @@ from vcnac.errors import naming
 from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig, stored_config
 from vcnac.model.shipped import SHIPPED, file_id, model_path, shipped_path
-from vcnac.model.spectral import SpectralModel
+from vcnac.model.spectral import ClosedLoopModel, OpenLoopModel
 from vcnac.model.waveform import WaveformModel
 from vcnac.storage.tensors import read_described, write_described
 
@@ -29,7 +29,9 @@ def build_model(config: ModelConfig) -> Model:
 
 
 def _of_kind(config: ModelConfig) -> Model:
-    return SpectralModel(config) if config.streams == "spectral" else WaveformModel(config)
+    if config.streams == "waveform":
+        return WaveformModel(config)
+    return ClosedLoopModel(config) if config.closed_loop else OpenLoopModel(config)
 
 
 def save_model(model: Model, path: Path) -> None:

@@ -23,13 +23,15 @@ def read_toml(path: Path) -> dict[str, object]:
 def updated(settings: Settings, table: object, prefix: str = "") -> Settings:
     """`settings` with the values in `table`. An unknown name, a wrong type or a bad value fails by name."""
     try:
-        return msgspec.convert(_overlaid(msgspec.to_builtins(settings), table, prefix), type(settings))
+        result = msgspec.convert(_overlaid(msgspec.to_builtins(settings), table, prefix), type(settings))
     except msgspec.ValidationError as error:
         if error.__cause__:  # from a __post_init__, which names the settings itself
             raise error.__cause__ from None
         reason, _, path = str(error).partition(" - at `$.")
         name = (prefix + path).rstrip("`.") or "config"
         raise ValueError(f"setting {name!r} is wrong. {reason.replace('`', '')}") from error
+    _overlaid(msgspec.to_builtins(result), table, prefix)  # for the names in a table that was None before
+    return result
 
 
 def _overlaid(current: object, table: object, prefix: str) -> object:

@@ -33,6 +33,10 @@ class TrainingBatch:
     other_layout: Layout = MONO
     """What the BS.775 loss asks for."""
     guide_only: bool = False
+    counts: Tensor | None = None
+    """[clips, frames]: each frame's tokens, if they differ."""
+    planned: Tensor | None = None
+    """The same before any were cut off."""
 
     @property
     def few(self) -> int:
@@ -87,10 +91,27 @@ def draw_batch(
     audio = np.stack([mixer.clip(LAYOUTS[choice]) for _ in range(config.batch_clips[choice])])
 
     rng = np.random.default_rng([config.seed, step])
-    codebooks = DEFAULT_CODEBOOKS
+    codebooks, counts, planned = DEFAULT_CODEBOOKS, None, None
     if rng.random() < config.other_rates:
-        # Short prefixes differ most from each other, so they are drawn most often.
-        codebooks = min(most_codebooks, 1 + int(rng.random() ** 2 * most_codebooks * 1.1))
+        if config.model.closed_loop:
+            codebooks, counts, planned = _draw_counts(rng, (len(audio), config.frames), most_codebooks)
+        else:  # Short prefixes differ most from each other, so they are drawn most often.
+            codebooks = min(most_codebooks, 1 + int(rng.random() ** 2 * most_codebooks * 1.1))
     others = LAYOUTS[:choice] if choice and rng.random() < 0.8 else LAYOUTS[:choice] + LAYOUTS[choice + 1 :]
     other = others[-1] if rng.random() < 0.5 else others[0]
-    return TrainingBatch(torch.from_numpy(audio).float(), codebooks, other)
+    return TrainingBatch(torch.from_numpy(audio).float(), codebooks, other, counts=counts, planned=planned)
+
+
+def _draw_counts(
+    rng: np.random.Generator, shape: tuple[int, int], most: int
+) -> tuple[int, Tensor | None, Tensor | None]:
+    """A high rate, a variable one, or a low one for each clip, some of them cut from the default."""
+    kind, usual = rng.random(), DEFAULT_CODEBOOKS
+    if kind < 0.5:
+        return round(usual * (most / usual) ** rng.random() ** 1.1), None, None
+    if kind < 0.7:
+        counts = planned = (usual * rng.lognormal(-0.1, 0.4, shape)).clip(1, min(2 * usual, most)).astype(int)
+    else:
+        counts = rng.integers(1, usual, (shape[0], 1)).repeat(shape[1], 1)
+        planned = np.where(rng.random((shape[0], 1)) < 0.3, usual, counts)
+    return int(planned.max()), torch.from_numpy(counts), torch.from_numpy(planned)

@@ -46,6 +46,7 @@ class LossWeights:
     panning: Weight = 3.0
     other_layout: Weight = 0.04
     unused: Weight = 0.1
+    gain_doubt: Weight = 0.5
 
 
 @dataclass(frozen=True)

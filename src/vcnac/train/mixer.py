@@ -22,8 +22,18 @@ class Mixer:
         self.rng = np.random.default_rng(seed)
 
     def clip(self, layout: Layout) -> np.ndarray:
-        audio = {MONO: self._mono, STEREO: self._stereo, SURROUND: self._surround}[layout]()
+        if self._chance(0.03):
+            audio = self._line_up(layout)
+        else:
+            audio = {MONO: self._mono, STEREO: self._stereo, SURROUND: self._surround}[layout]()
         return audio * (self._gain(-32, -18) / max(rms(audio), np.abs(audio).max() / 8, 1e-9))
+
+    def _line_up(self, layout: Layout) -> np.ndarray:
+        """Unrelated tones in any speakers."""
+        mix = np.zeros((layout.channels, self.samples), np.float32)
+        for speaker in self.rng.integers(layout.channels, size=self.rng.integers(1, 4)):
+            mix[speaker] += signals.tones(self.rng, self.samples) * self._gain(-10, 0)
+        return mix
 
     def _mono(self) -> np.ndarray:
         return self._lone_source()[None]

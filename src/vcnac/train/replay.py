@@ -22,7 +22,7 @@ class Replay:
         self._recordings: dict[Hashable, Pass] = {}
 
     def __call__(self, batch: TrainingBatch) -> dict[str, Tensor]:
-        if batch.codebooks != DEFAULT_CODEBOOKS:  # too many kinds, each too rare
+        if batch.codebooks != DEFAULT_CODEBOOKS or batch.counts is not None:  # too many kinds, each too rare
             return self._run(batch)
         kind = (batch.audio.shape, batch.other_layout, batch.guide_only)
         if kind not in self._recordings:

@@ -20,6 +20,7 @@ from vcnac.train.cache import remove_stale_shards
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.config import TrainConfig, preset_named
 from vcnac.train.corpus import Corpus
+from vcnac.train.inheritance import inherited
 from vcnac.train.monitor import LOG_NAME, Monitor
 from vcnac.train.sources import find_sources
 from vcnac.train.trainer import Trainer
@@ -96,6 +97,9 @@ def starting_point(
         return _new(updated(base, settings), origin, {})
     if trained.config.streams != base.model.streams:
         raise ValueError(f"{start} has {trained.config.streams} streams; name a --preset of that kind")
+    if base.model.closed_loop and not trained.config.closed_loop:
+        config = updated(replace(base, guide_share=0.0), settings)
+        return _new(config, origin, {"model": inherited(trained, config.model, config.seed)})
     config = updated(replace(base, model=trained.config, guide_share=0.0), settings)
     if config.model != trained.config:
         raise ValueError(f"the model settings differ from those of {start}")

@@ -44,7 +44,7 @@ def tones(rng: np.random.Generator, samples: int) -> np.ndarray:
     time = np.linspace(0, 1, samples)
     total = np.zeros(samples, np.float32)
     for _ in range(rng.choice([1, 1, 2, 4])):
-        start = rng.uniform(2_000, 16_500) if rng.random() < 0.4 else 30 * 2 ** rng.uniform(0, 7)
+        start = rng.uniform(2_000, 19_500) if rng.random() < 0.4 else 30 * 2 ** rng.uniform(0, 7)
         hertz = np.minimum(start * 2 ** (rng.normal(0, 0.7) * (rng.random() < 0.4) * time), 20_000)
         total += np.sin(2 * np.pi * (np.cumsum(hertz) / SAMPLE_RATE + rng.random())) * decibels(rng, -15, 0)
     return total / rms(total)

@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vcnac.model.spectral import SpectralModel
-from vcnac.model.spectral.detail import Round
+from vcnac.model.spectral import ClosedLoopModel, OpenLoopModel, SpectralModel
 from vcnac.model.spectral.envelope import QUIET
 from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.header import Level
-from vcnac.model.spectral.model import Encoding
+from vcnac.model.spectral.model import Analysis, Encoding
 from vcnac.model.spectral.panning import measure_panning, rotate
+from vcnac.model.spectral.refiners import Round
 from vcnac.model.spectral.transforms import log_power, power_of
 from vcnac.model.state import StreamingState
 from vcnac.train.batches import TrainingBatch
@@ -21,31 +21,72 @@ from vcnac.train.reconstruction import Reconstruction
 
 UNUSED_SPEAKER = 1e-5
 """A speaker this far below the frame's level counts as unused."""
+FINEST_GAIN = 0.03
+
+Decoding = tuple[Encoding, Tensor | None, dict[str, Tensor]]
+"""A model's encoding, its audio unless only the guide trains, and the losses that only it has."""
 
 
 def reconstruct_spectral(model: SpectralModel, batch: TrainingBatch, weights: LossWeights) -> Reconstruction:
-    state, codebooks = StreamingState(), batch.codebooks
+    audio, codebooks = F.pad(batch.audio, (model.margin, 0)), batch.codebooks
     if batch.guide_only:
         codebooks = min(codebooks, model.config.guide_tokens + model.config.envelope_tokens)
-    encoding = model.analyse(F.pad(batch.audio, (model.margin, 0)), codebooks, state)
-    detail, prior = encoding.detail, encoding.prior
-    rounds = detail.rounds or [model.rounds.narrow.plan(detail.focused, sum(model.config.plans[0]))]
-    terms = {
-        "commitment": encoding.vq_losses[0],
-        "codebook": encoding.vq_losses[1],
-        "envelope": _envelope_error(model, prior, encoding.target),
-        "doubt": _gaussian_misfit(encoding.envelope_error, model.envelope.log_variance(prior)),
-        "ripple": (prior.ripple - encoding.ripple).abs().mean(),
-        "code_length": _code_length(rounds, encoding),
+    if isinstance(model, ClosedLoopModel):
+        encoding, decoded, terms = _closed_loop(model, audio, codebooks, batch)
+    else:
+        assert isinstance(model, OpenLoopModel)
+        encoding, decoded, terms = _open_loop(model, audio, codebooks, batch)
+    analysis, prior = encoding.analysis, encoding.analysis.guide.prior
+    terms |= {
+        "commitment": analysis.vq_losses[0],
+        "codebook": analysis.vq_losses[1],
+        "envelope": _envelope_error(model, prior, prior.rotated(analysis.spectrum)),
+        "ripple": (prior.ripple - analysis.ripple).abs().mean(),
     }
     if batch.audio.shape[1] > 1:
-        terms["panning"] = _panning_error(model, prior, encoding.spectrum)
+        terms["panning"] = _panning_error(model, prior, analysis.spectrum)
     if weights.other_layout:
-        terms["other_layout"] = _other_layout_error(model, encoding, batch)
+        terms["other_layout"] = _other_layout_error(model, analysis, batch)
+    return Reconstruction(terms, None if decoded is None else decoded[..., model.latency :])
+
+
+def _open_loop(model: OpenLoopModel, audio: Tensor, codebooks: int, batch: TrainingBatch) -> Decoding:
+    state = StreamingState()
+    encoding, prior, detail = model.analyse(audio, codebooks, state)
+    rounds = encoding.rounds or [model.rounds.narrow.plan(detail.focused, sum(model.config.plans[0]))]
+    terms = {
+        "doubt": _gaussian_misfit(
+            encoding.envelope_error, model.envelope.log_variance(encoding.analysis.guide.prior)
+        ).mean(),
+        "code_length": _code_length(rounds, encoding),
+    }
     if batch.guide_only:
-        return Reconstruction(terms)
-    decoded, unused = model.synthesise(detail, encoding.corrected, encoding.level, encoding.focus, state)
-    return Reconstruction(terms | {"unused": _unused_error(unused, encoding)}, decoded[..., model.latency :])
+        return encoding, None, terms
+    decoded, unused = model.synthesise(encoding.analysis.guide, prior, detail, state)
+    return encoding, decoded, terms | {"unused": _unused_error(unused, encoding.analysis)}
+
+
+def _closed_loop(model: ClosedLoopModel, audio: Tensor, codebooks: int, batch: TrainingBatch) -> Decoding:
+    state = StreamingState()
+    counts, planned = (None if x is None else x.to(audio.device) for x in (batch.counts, batch.planned))
+    encoding, result = model.analyse(audio, codebooks, state, counts=counts, planned=planned)
+    doubt = _gaussian_misfit(
+        encoding.envelope_error, model.envelope.log_variance(encoding.analysis.guide.prior)
+    )
+    # One network serves all the grouped rounds, and one of them a step is enough to teach it.
+    whole, grouped = encoding.rounds[: len(model.refiners)], encoding.rounds[len(model.refiners) :]
+    rounds = whole + grouped[codebooks % max(len(grouped), 1) :][:1]
+    terms = {
+        "doubt": (doubt * result.envelopes.live).mean(),
+        "code_length": _code_length(rounds, encoding) * len(rounds) / len(whole),
+    }
+    if batch.guide_only:
+        return encoding, None, terms
+    gains = result.gain_errors
+    assert gains
+    # Errors far below any water level cost nothing to code, however wrong their variance.
+    misfit = _gaussian_misfit(gains.error, (gains.log_variance.exp() + FINEST_GAIN).log(), FINEST_GAIN)
+    return encoding, model.synthesise(result, state), terms | {"gain_doubt": (misfit * gains.live).mean()}
 
 
 def _envelope_error(model: SpectralModel, prior: Prior, target: Tensor) -> Tensor:
@@ -63,30 +104,31 @@ def _panning_error(model: SpectralModel, prior: Prior, spectrum: Tensor) -> Tens
     return ((prior.band_angle - angle).abs() * directness * weight).sum() / (2 * weight.sum())
 
 
-def _other_layout_error(model: SpectralModel, encoding: Encoding, batch: TrainingBatch) -> Tensor:
+def _other_layout_error(model: SpectralModel, analysis: Analysis, batch: TrainingBatch) -> Tensor:
     """Decoded as another layout, the guide tokens should describe the BS.775 mix for that layout."""
-    few, channels = batch.few, batch.other_layout.channels
-    level = Level(**{name: x[:few] for name, x in vars(encoding.level).items()})
+    few, channels, guide = batch.few, batch.other_layout.channels, analysis.guide
+    level = Level(**{name: x[:few] for name, x in vars(guide.level).items()})
     prior = model.prior(
-        encoding.latent[:few],
+        guide.latent[:few],
         channels,
         level,
-        replace(encoding.focus, place=encoding.focus.place[:few]),
+        replace(guide.focus, place=guide.focus.place[:few]),
         StreamingState(),
     )
     with torch.autocast(batch.audio.device.type, enabled=False):
-        spectrum = batch.in_other_layout(encoding.spectrum[:few])
+        spectrum = batch.in_other_layout(analysis.spectrum[:few])
     error = _envelope_error(model, prior, prior.rotated(spectrum))
     return error + 10 * _panning_error(model, prior, spectrum) if channels > 1 else error
 
 
 def _code_length(rounds: list[Round], encoding: Encoding) -> Tensor:
     """Nats a frame to code each round's error at its water level, given the variances believed."""
-    lengths, target = [], encoding.target[..., : encoding.focus.config.coded_bins]
+    focus = encoding.analysis.guide.focus
+    lengths, target = [], encoding.target[..., : focus.config.coded_bins]
     for index, round_ in enumerate(rounds):
         # Before any detail the quadrature part is as good a sample of the error, and halves the noise.
         wanted = target[..., 0, :, :] if index else power_of(target)
-        wanted = encoding.focus.take(wanted) if round_.focused else wanted
+        wanted = focus.take(wanted) if round_.focused else wanted
         error = (wanted - round_.before.mean).square() if index else wanted
         noise = round_.log_distortion.clamp(min=-20).exp() / 2
         believed = round_.before.log_variance.exp() + noise
@@ -98,12 +140,12 @@ def _code_length(rounds: list[Round], encoding: Encoding) -> Tensor:
     return (300 * torch.log1p(torch.stack(lengths).relu() / 300)).mean() * 2
 
 
-def _gaussian_misfit(error: Tensor, log_variance: Tensor) -> Tensor:
-    return (log_variance + (error.square() + 0.02) * (-log_variance).exp()).mean()
+def _gaussian_misfit(error: Tensor, log_variance: Tensor, floor: float = 0.02) -> Tensor:
+    return log_variance + (error.square() + floor) * (-log_variance).exp()
 
 
-def _unused_error(log_odds: Tensor, encoding: Encoding) -> Tensor:
-    power = power_of(encoding.spectrum).mean((-1, -2))
+def _unused_error(log_odds: Tensor, analysis: Analysis) -> Tensor:
+    power = power_of(analysis.spectrum).mean((-1, -2))
     # The shaper's cells straddle this frame and the one before it.
     unused = F.max_pool1d(F.pad(power, (1, 0)), 2, 1) < UNUSED_SPEAKER
     return F.binary_cross_entropy_with_logits(log_odds, unused.float())

@@ -1,4 +1,6 @@
-"""The model of the `default` preset. `model.py` holds the whole path, and the files beside it its steps:
+"""The spectral models. `closed_loop.py` is the path of `v2`, and `open_loop.py` that of `v1`.
+
+`model.py` holds what they share, and the other files are their steps:
 
     transforms  audio to MDCT coefficients and back; bands
     header      level and focus ----------------------------------------> first token, upper bits
@@ -6,15 +8,20 @@
     guide       branches -> fuse -> RVQ --------------------------------> guide tokens
                 prior <- branches <- split <-'
     allocation  how many bits each coefficient gets
-    codebooks   the search and the decoding of envelope and detail tokens
+    codebooks   the search and the decoding of envelope, detail and gain tokens
     envelope    the prior's error in each band -------------------------> envelope tokens
-    detail      a few rounds of: allocate bits, code, refine -----------> detail tokens
-    texture     noise for what is left open, and gains in time
+    peaks       partials that the prior missed -------------------------> peak tokens (v2)
+    plans       how a frame's tokens are divided (v2)
+    refiners    what improves the posterior between the rounds of ------> detail tokens
+    texture     noise for what is left open, and predicted gains in time
+    gains       what the decoded audio's levels still lack -------------> gain tokens (v2)
 
 The encoder holds the decoder's posterior of the spectrum and codes what that still gets wrong, so the two run
 the same rounds. Every layer is causal and keeps its history in a `StreamingState`.
 """
 
+from vcnac.model.spectral.closed_loop import ClosedLoopModel
 from vcnac.model.spectral.model import SpectralModel
+from vcnac.model.spectral.open_loop import OpenLoopModel
 
-__all__ = ["SpectralModel"]
+__all__ = ["ClosedLoopModel", "OpenLoopModel", "SpectralModel"]

@@ -39,13 +39,15 @@ class MaskingRule(nn.Module):
         return self.bands.spread(self.tilt - self.exponent * log_power(loudness))
 
 
-def allocate_bits(importance: Tensor, stages: int, config: ModelConfig) -> tuple[Tensor, Tensor]:
+def allocate_bits(
+    importance: Tensor, stages: Tensor | float, config: ModelConfig, stage_nats: float | None = None
+) -> tuple[Tensor, Tensor]:
     """The nats that each of so many stages spends on each coefficient, and the water level."""
-    nats, water = water_fill(importance, stages * config.stage_nats)
+    nats, water = water_fill(importance, stages * (stage_nats or config.stage_nats))
     return nats.div_(stages).clamp_(max=config.max_stage_nats), water
 
 
-def water_fill(importance: Tensor, nats: float) -> tuple[Tensor, Tensor]:
+def water_fill(importance: Tensor, nats: Tensor | float) -> tuple[Tensor, Tensor]:
     """Reverse water-filling: each coefficient gets half the height of its log importance above the water.
 
     Returns rates that sum to `nats` in each frame, and the water level. Both are smooth in `importance`,
@@ -60,15 +62,15 @@ def water_fill(importance: Tensor, nats: float) -> tuple[Tensor, Tensor]:
     return height.mul_(nats / height.sum(_FRAME, keepdim=True)), water
 
 
-def _rough_level(importance: Tensor, volume: float, step: float = 0.25, steps: int = 192) -> Tensor:
+def _rough_level(importance: Tensor, volume: Tensor | float, step: float = 0.25, steps: int = 192) -> Tensor:
     """The level with `volume` above it, from a histogram, which is much cheaper than sorting."""
     top = importance.amax(_FRAME, keepdim=True)
     depth = (top - importance).mul_(1 / step).nan_to_num_().clamp_(max=steps - 1).long().flatten(-2)
     counts = top.new_zeros(*depth.shape[:-1], steps).scatter_add_(
         -1, depth, top.new_ones(()).expand_as(depth)
     )
-    counts = counts.sum(1, keepdim=True)
+    counts = counts.sum(1, keepdim=True)[..., None, :]
     depths = (torch.arange(steps, dtype=top.dtype, device=top.device) + 0.5) * step
     # The top k alone would put the level at (their sum - volume) / k. The true level is the highest.
-    below_top = (((counts * depths).cumsum(-1) + volume) / counts.cumsum(-1)).amin(-1)
-    return top - below_top[..., None, None]
+    below_top = (((counts * depths).cumsum(-1) + volume) / counts.cumsum(-1)).amin(-1, keepdim=True)
+    return top - below_top

@@ -5,6 +5,7 @@ scrambled by stored signs. That matrix is the Kronecker product of two small one
 laid out on a grid, scoring every codeword takes two small matrix products. All channels share one codeword.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -69,29 +70,49 @@ class DetailCodebooks(nn.Module):
         # Within 1% of the exact step, and unlike that accurate for the tiniest rates.
         return Steps(rate, root((rate * shrink).mul_(2)), shrink)
 
-    def encode(self, target: Tensor, steps: Steps, stages: range, beam: int) -> Tensor:
+    def encode(
+        self,
+        target: Tensor,
+        steps: Steps,
+        stages: range,
+        beam: int,
+        sent: Tensor | None = None,
+        allowed: Sequence[Tensor] = (),
+    ) -> Tensor:
         """Tokens [batch, frames, stages], found by keeping the `beam` best sequences at each stage.
 
-        The beam is the user's `effort`, and at most `ROWS`.
+        The beam is the user's `effort`, and at most `ROWS`. `sent` [batch, frames, stages] is 1 for the
+        stages that each frame has. The first stages may be held to `allowed` [ROWS, batch * frames, size].
         """
         rate, step, shrink = (x[:, None] for x in steps)
         frames, slots = rate.shape[-2:]
         columns, keep = self.columns[:, :slots].contiguous(), shrink.square()
         # Errors count relative to the variance that the last stage leaves. `residual` is the error times
         # that weight and the step, so its product with a codeword is what the codeword would gain.
-        weighted_step = exp(rate, 2 * (len(stages) - 1)).mul_(step)
+        if sent is None:
+            weighted_step = exp(rate, 2 * (len(stages) - 1)).mul_(step)
+        else:
+            sent = sent.flatten(0, 1)
+            weighted_step = exp(rate * (sent.sum(-1, keepdim=True) - 1), 2).mul_(step)
         residual, pull = self._to_grid(target)[:, None].mul_(weighted_step), step * weighted_step
         frame = torch.arange(frames, device=target.device)
         total, tokens = target.new_zeros(1, frames), frame.new_zeros(1, frames, 0)
-        for signs in self._signs(stages, slots)[:, :, None, None]:
+        for stage, signs in enumerate(self._signs(stages, slots)[:, :, None, None]):
             scores = linear(
                 (self.rows @ (residual * signs).flatten(1)).view_as(residual), columns[: self.size]
             )
+            gains = scores.abs()
+            if stage < len(allowed):
+                gains = gains.where(allowed[stage][:, None], -torch.inf)
             # Two winners rarely share a row, and a row's maximum is far cheaper than a full ranking.
-            total, best = (total + scores.abs().amax(-1)).flatten(0, 1).topk(beam, 0)
+            in_rows = gains.amax(-1) if sent is None else gains.amax(-1).where(sent[:, stage] > 0, 0)
+            total, best = (total + in_rows).flatten(0, 1).topk(beam, 0)
             row, parent = best // scores.shape[1], best % scores.shape[1]
             in_row = scores[row, parent, frame]
-            column = torch.cat([in_row, -in_row], -1).argmax(-1)
+            signed = torch.cat([in_row, -in_row], -1)
+            if stage < len(allowed):
+                signed = signed.where(allowed[stage][row, frame].repeat(1, 1, 2), -torch.inf)
+            column = signed.argmax(-1)
             if beam > 1:
                 residual, tokens = residual[:, parent, frame], tokens[parent, frame]
             tokens = torch.cat([tokens, (row * 2 * self.size + column)[..., None]], -1)
@@ -100,11 +121,13 @@ class DetailCodebooks(nn.Module):
             pull.mul_(keep)
         return tokens[0].unflatten(0, (target.shape[0], -1))
 
-    def decode(self, tokens: Tensor, steps: Steps, stages: range) -> Tensor:
+    def decode(self, tokens: Tensor, steps: Steps, stages: range, sent: Tensor | None = None) -> Tensor:
         """The sum of the steps that `tokens` [batch, frames, stages] name."""
         slots, by_stage = steps.rate.shape[-1], tokens.flatten(0, 1).T
         rows = self.rows[:, by_stage // (2 * self.size), None].unbind(1)
         columns = self.columns[by_stage % (2 * self.size), :slots]
+        if sent is not None:
+            columns = columns * sent.flatten(0, 1).T[..., None]
         signs = self._signs(stages, slots)[:, :, None]
         total = torch.zeros_like(steps.shrink)
         for stage in reversed(range(len(stages))):
@@ -126,63 +149,3 @@ class DetailCodebooks(nn.Module):
         by_channel = grid.unflatten(2, (-1, self.slots)).unflatten(1, (batch, -1))
         x = by_channel.permute(1, 3, 2, 0, 4).flatten(-2)
         return x.gather(-1, self.order.argsort().expand_as(x)).unflatten(-1, (SUBFRAMES, -1))
-
-
-class ResidualCoder:
-    """Decodes errors a few stages at a time, until its tokens run out.
-
-    This is all that differs between the two ends: the decoder has the tokens, and the encoder searches.
-    """
-
-    def __init__(self, tokens: Tensor) -> None:
-        self.tokens = tokens
-        """[batch, frames, stages]"""
-        self._next, self._end = 0, tokens.shape[-1]
-
-    @property
-    def left(self) -> int:
-        return max(self._end - self._next, 0)
-
-    @torch.no_grad()
-    def code(
-        self,
-        codebooks: DetailCodebooks,
-        error: Tensor | None,
-        log_variance: Tensor,
-        rate: Tensor,
-        stages: int,
-    ) -> Tensor:
-        """What the next `stages` tokens say of `error`, which only the encoder knows.
-
-        All are [batch, channels, frames, subframes, bins].
-        """
-        planned = range(self._next, self._next + stages)
-        self._next += stages
-        deviation = exp(log_variance, 0.5)
-        target = None if error is None else error / deviation
-        return self._exchange(codebooks, target, codebooks.steps(rate), planned) * deviation
-
-    def _exchange(
-        self, codebooks: DetailCodebooks, target: Tensor | None, steps: Steps, planned: range
-    ) -> Tensor:
-        sent = range(planned.start, min(planned.stop, self._end))
-        return codebooks.decode(self.tokens[..., sent.start : sent.stop], steps, sent)
-
-
-class SearchingCoder(ResidualCoder):
-    """The encoder's end. It finds the tokens of `stages` stages, and decodes them as the decoder will."""
-
-    def __init__(self, guide: Tensor, stages: int, beam: int, tokens_only: bool) -> None:
-        super().__init__(guide[..., :0])
-        self._end, self._beam, self._tokens_only = stages, beam, tokens_only
-
-    def _exchange(
-        self, codebooks: DetailCodebooks, target: Tensor | None, steps: Steps, planned: range
-    ) -> Tensor:
-        assert target is not None
-        # The search always covers all the planned stages, so that fewer tokens are exactly a prefix of more.
-        found = codebooks.encode(target, steps, planned, self._beam)
-        self.tokens = torch.cat([self.tokens, found[..., : self._end - planned.start]], -1)
-        if self._tokens_only and not self.left:
-            return target  # nothing will read it
-        return super()._exchange(codebooks, target, steps, planned)

@@ -5,6 +5,7 @@ wrong, so the envelope also holds for sound unlike the training set.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import Dense, Head, exp, normalised
 from vcnac.model.spectral.allocation import allocate_bits
-from vcnac.model.spectral.codebooks import DetailCodebooks, ResidualCoder
+from vcnac.model.spectral.codebooks import DetailCodebooks
 from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.panning import pair_mean
 from vcnac.model.spectral.transforms import BINS, SUBFRAMES, Bands
@@ -22,6 +23,9 @@ PADDED_BANDS = 192
 """On a smaller grid, many codewords would coincide."""
 QUIET = 3e-6
 """Band power, relative to the frame's level, below which errors fade out."""
+
+Code = Callable[[DetailCodebooks, Tensor | None, Tensor, Tensor], Tensor]
+"""Takes codebooks, an error, its log variance and its rate to what the tokens say of the error."""
 
 
 def dct(size: int) -> Tensor:
@@ -55,14 +59,19 @@ class Envelope(nn.Module):
         """How large the guide expects its own error to be."""
         return (self.doubt(normalised(prior.hidden)).unflatten(-1, (SUBFRAMES, -1)) - 1).clamp(-10, 5)
 
-    def forward(self, prior: Prior, coder: ResidualCoder, error: Tensor | None = None) -> Prior:
-        """The prior as the envelope tokens correct it. Only the encoder has the `error`."""
-        if not coder.left:
-            return prior
+    def forward(
+        self, prior: Prior, code: Code, error: Tensor | None = None, live: Tensor | None = None
+    ) -> Prior:
+        """The prior as the envelope tokens correct it. Only the encoder has the `error`.
+
+        `live` [batch, channels, frames, 1, 1] is 0 for channels known to be silent.
+        """
         log_variance = self.log_variance(prior).detach()
+        if live is not None:
+            log_variance = log_variance - 20 * (1 - live)
         rate, _ = allocate_bits(log_variance, self.stages, self.config)
         error = None if error is None else _padded(error)
-        sent = coder.code(self.codebooks, error, _padded(log_variance), _padded(rate), self.stages)
+        sent = code(self.codebooks, error, _padded(log_variance), _padded(rate))
         correction = (sent[..., : rate.shape[-1]].flatten(-2) @ self.basis).float()
         log_variance = prior.log_variance + self.bands.spread(correction.view_as(rate))
         return replace(prior, log_variance=log_variance, hidden=prior.hidden + self.embed(correction))

@@ -1,6 +1,6 @@
 """The guide, a hyperprior: each channel's spectrum into the skeleton, and a prior for it back out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +9,14 @@ from torch import Tensor, nn
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import CausalStack, Dense, Head
 from vcnac.model.spectral.header import LEVEL_FEATURES, Focus, Level
-from vcnac.model.spectral.panning import measure_panning, pairs_of, rotate
+from vcnac.model.spectral.panning import (
+    MID_SIDE,
+    interleaved,
+    is_left_right,
+    measure_panning,
+    pairs_of,
+    rotate,
+)
 from vcnac.model.spectral.transforms import (
     BIN_HERTZ,
     BINS,
@@ -68,6 +75,22 @@ class Prior:
         """The speakers' MDCT and MDST as the channels that this prior describes."""
         return rotate(spectrum, self.angle.detach()[:, :, :, None])
 
+    def given(self, active: Tensor) -> tuple["Prior", Tensor]:
+        """Knowing that only the `active` speakers [batch, channels, frames, 1, 1] sound.
+
+        A pair with one silent speaker rotates to the other. Also returns 1 for each rotated channel in use.
+        """
+        if active.shape[1] == 1:
+            return self, active
+        left, right = pairs_of(active)
+        rotates = is_left_right(left)
+        alone, moved = rotates * (left - right).abs(), rotates * right * (1 - left)
+        live = interleaved(left + moved, right - moved)
+        first, second = pairs_of(self.log_variance)
+        log_variance = interleaved(torch.lerp(first, first.maximum(second), alone), second)
+        angle = torch.lerp(self.angle, (right - left) * MID_SIDE, alone)
+        return replace(self, angle=angle, log_variance=log_variance * live - 20 * (1 - live)), live
+
 
 class GuideEncoder(nn.Module):
     combs: Tensor
@@ -117,7 +140,7 @@ class GuideEncoder(nn.Module):
         if mid_side.shape[1] == 1:
             return power.new_zeros(*power.shape[:-1], PAN_BANDS)
         angle, directness, _ = measure_panning(mid_side, power, self.pan_bands)
-        return 4 * torch.stack([angle * directness, angle], 2).flatten(1, 2)
+        return 4 * interleaved(angle * directness, angle)
 
 
 class GuideDecoder(nn.Module):

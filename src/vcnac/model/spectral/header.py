@@ -80,9 +80,13 @@ class Focus:
     config: ModelConfig
 
     def take(self, whole: Tensor) -> Tensor:
+        if self.config.focus_places == 1:
+            return whole[..., : self.config.focus_bins]
         return whole.gather(-1, self._bins(whole))
 
     def put(self, whole: Tensor, part: Tensor) -> Tensor:
+        if self.config.focus_places == 1:
+            return torch.cat([part, whole[..., self.config.focus_bins :]], -1)
         return whole.scatter(-1, self._bins(whole), part)
 
     def _bins(self, whole: Tensor) -> Tensor:

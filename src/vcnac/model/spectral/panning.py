@@ -30,6 +30,18 @@ def is_left_right(first: Tensor) -> Tensor:
     return rotates.float().view(-1, *[1] * (first.ndim - 2))
 
 
+def left_right_mean(x: Tensor) -> Tensor:
+    """As `pair_mean`, but the centre and the LFE stay themselves."""
+    if x.shape[1] == 1:
+        return x
+    return torch.lerp(x, pair_mean(x), is_left_right(pairs_of(x)[0]).repeat_interleave(2, 0))
+
+
+def interleaved(first: Tensor, second: Tensor) -> Tensor:
+    """Undoes `pairs_of`."""
+    return torch.stack([first, second], 2).flatten(1, 2)
+
+
 def rotate(x: Tensor, angle: Tensor | float = 0.0, inverse: bool = False) -> Tensor:
     """Rotates each pair of speakers along dimension 1. `angle` has one entry for each pair."""
     if x.shape[1] == 1:
@@ -37,11 +49,10 @@ def rotate(x: Tensor, angle: Tensor | float = 0.0, inverse: bool = False) -> Ten
     first, second = pairs_of(x)
     total = (MID_SIDE + angle) * is_left_right(first)
     cos, sin, sign = total.cos(), total.sin(), -1 if inverse else 1
-    rotated = (
+    return interleaved(
         (cos * first).addcmul_(sin, second, value=sign),
         (cos * second).addcmul_(sin, first, value=-sign),
     )
-    return torch.stack(rotated, 2).flatten(1, 2)
 
 
 def measure_panning(mid_side: Tensor, power: Tensor, bands: Bands) -> tuple[Tensor, Tensor, Tensor]:

@@ -35,6 +35,29 @@ def overlap_add(windows: Tensor, state: StreamingState) -> Tensor:
     return first + state.of("overlap").delay(second, -2)
 
 
+def without_offset(audio: Tensor, state: StreamingState, block: int = BINS // 2, blocks: int = 32) -> Tensor:
+    """Whole frames with a block of margin at each end, less any DC offset. That would take the bits.
+
+    The offset is a smooth mean of the last `blocks`. It counts only once it stands out from what bass
+    could make of so few, and digital silence stays as it is.
+    """
+    pieces = audio.unflatten(-1, (-1, block))
+    power = pieces.square().mean(-1)
+    moments = torch.stack([pieces.mean(-1), power, (power > 0).float()], -2)
+    moments = torch.cat([state.prepend(moments[..., :-2], blocks, -1), moments[..., -2:]], -1)
+    weights = (torch.arange(1, blocks + 1, device=audio.device) * (math.pi / (blocks + 1))).sin().square()
+    windows = moments.unfold(-1, blocks, 1)
+    total, energy, weight = (windows * weights).sum(-1).unbind(-2)
+    offset = total / (weight + 1e-9)
+    spread = (energy / (weight + 1e-9) - offset.square()).relu() + 1e-20
+    offset = offset * (offset.square() * (windows[..., 2, :, :].sum(-1) / 8) ** 6 / spread - 1).clamp(0, 1)
+    # A ramp from one block's offset to the next keeps any error below hearing.
+    now, sounds = offset[..., 1:], moments[..., 2, blocks - 1 :]
+    before = torch.lerp(now, offset[..., :-1], sounds[..., :-1])
+    ramp = torch.arange(block, device=audio.device) / block
+    return (pieces - torch.lerp(before[..., None], now[..., None], ramp) * sounds[..., 1:, None]).flatten(-2)
+
+
 class MDCT(nn.Module):
     """An orthonormal MDCT whose windows reach half a subframe past each end of their subframe."""
 

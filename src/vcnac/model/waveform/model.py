@@ -38,13 +38,22 @@ class WaveformModel(Model):
     def context_frames(self) -> int:
         return REACH_FRAMES + self.skeleton.context_frames
 
-    def encode(self, audio: Tensor, codebooks: int, state: StreamingState, beam: int = 1) -> Tensor:
+    def encode(
+        self,
+        audio: Tensor,
+        codebooks: int,
+        state: StreamingState,
+        beam: int = 1,
+        counts: Tensor | None = None,
+    ) -> Tensor:
         branches = self.analyse(audio)[:, :, REACH_FRAMES:-REACH_FRAMES]
         tokens = self.skeleton.quantiser(self.skeleton.fuse(branches, state), codebooks)[0]
         frames = audio[..., self.margin : -self.margin].unflatten(-1, (-1, FRAME_SAMPLES))
         return tokens * frames.any(-1).any(1)[..., None]
 
-    def decode(self, tokens: Tensor, channels: int, state: StreamingState) -> Tensor:
+    def decode(
+        self, tokens: Tensor, channels: int, state: StreamingState, counts: Tensor | None = None
+    ) -> Tensor:
         audible = tokens.any(-1).float()[:, None, :, None]
         branches = self.split(self.skeleton.quantiser.decode(tokens), channels, state) * audible
         audio = self.synthesise(state.of("branches").prepend(branches, 2 * REACH_FRAMES, 2), channels)

@@ -1,15 +1,13 @@
-"""The rounds of detail: allocate the bits, code the error, refine. Encoder and decoder run them alike."""
+"""What the decoder knows of the spectrum, and the networks that improve on it between rounds of detail."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vcnac.model.config import ModelConfig
-from vcnac.model.layers import CausalBlock, Dense, Head, exp, linear, normalised, root
-from vcnac.model.spectral.allocation import MaskingRule, allocate_bits
-from vcnac.model.spectral.codebooks import DetailCodebooks, ResidualCoder
+from vcnac.model.layers import QUICK, CausalBlock, Dense, Head, exp, linear, normalised, root
 from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.header import Focus, Level
 from vcnac.model.spectral.transforms import SUBFRAMES, as_feature, bounded, mdst_from_mdct
@@ -28,6 +26,26 @@ class Posterior:
     spent: Tensor
     """Nats of detail that each coefficient has had."""
 
+    @classmethod
+    def before_detail(cls, prior: Prior, bins: int) -> "Posterior":
+        log_variance = bounded(prior.log_variance[..., :bins])
+        nothing = log_variance.new_zeros(()).expand_as(log_variance)
+        return cls(nothing, log_variance, nothing)
+
+    def after(self, step: Tensor, spent: Tensor) -> "Posterior":
+        """After a round that moved the mean by `step`, for `spent` nats."""
+        # The stages make up for whatever the mean lacks, which its gradient would not know.
+        return Posterior(self.mean.detach() + step, self.log_variance.sub(spent, alpha=2), self.spent + spent)
+
+    def near(self, other: "Posterior") -> "Posterior":
+        """With the mean held within a few of `other`'s deviations, so that no network spoils fine detail."""
+        reach = exp(other.log_variance.detach(), 0.5).mul_(4)
+        return replace(self, mean=other.mean + (self.mean - other.mean).clamp(-reach, reach))
+
+    def where(self, chosen: Tensor, other: "Posterior") -> "Posterior":
+        mean = self.mean.where(chosen, other.mean)
+        return Posterior(mean, self.log_variance.where(chosen, other.log_variance), self.spent)
+
     def within(self, focus: Focus) -> "Posterior":
         return Posterior(focus.take(self.mean), focus.take(self.log_variance), focus.take(self.spent))
 
@@ -37,6 +55,18 @@ class Posterior:
             focus.put(self.log_variance, part.log_variance),
             focus.put(self.spent, part.spent),
         )
+
+
+@dataclass
+class Round:
+    """One round of detail tokens, as it was planned."""
+
+    before: Posterior
+    rate: Tensor
+    """Nats that each stage spends on each coefficient."""
+    log_distortion: Tensor
+    """The error variance that the water level aims at, for each coefficient."""
+    focused: bool = False
 
 
 class PatchConv(nn.Linear):
@@ -129,91 +159,60 @@ def _to_bins(outputs: Tensor, certainty: Tensor) -> Tensor:
     return torch.addcmul(offset, slope, certainty[:, :, :, None].unflatten(-1, (-1, PATCH_BINS))).flatten(-2)
 
 
-@dataclass
-class Round:
-    before: Posterior
-    rate: Tensor
-    """Nats that each stage spends on each coefficient."""
-    log_distortion: Tensor
-    """The error variance that the water level aims at, for each coefficient."""
-    focused: bool
+class Tracker(nn.Module):
+    """Revises every coded bin from what was decoded there, beside it and in the last few frames.
 
+    A partial that stood out of its variance is likely to be there still. The same tiny network serves
+    all bins, so this holds at any frequency.
+    """
 
-@dataclass
-class Detail:
-    """What the rounds have found out."""
+    FRAMES, PATCH_BINS, FEATURES, HIDDEN = 6, 16, 12, 16
 
-    whole: Posterior
-    """Of all coded bins. Within the focus it may be out of date."""
-    focused: Posterior
-    hidden: Tensor
-    rounds: list[Round]
-
-
-class RoundCoder(nn.Module):
-    """Plans and codes a round, within the focus or over all coded bins."""
-
-    def __init__(self, config: ModelConfig, focused: bool) -> None:
-        super().__init__()
-        self.config, self.focused = config, focused
-        bins = config.focus_bins if focused else config.coded_bins
-        self.masking = MaskingRule(config, bins)
-        self.codebooks = DetailCodebooks(config, config.max_codebooks - config.guide_tokens, bins)
-
-    @torch.no_grad()
-    def plan(self, posterior: Posterior, stages: int) -> Round:
-        """Allocates the bits of this many stages."""
-        log_weight = self.masking(posterior.mean, posterior.log_variance)
-        rate, water = allocate_bits(posterior.log_variance + log_weight, stages, self.config)
-        return Round(posterior, rate, water - log_weight, self.focused)
-
-    def code(self, round_: Round, stages: int, coder: ResidualCoder, target: Tensor | None) -> Posterior:
-        posterior, spent = round_.before, round_.rate * min(stages, coder.left)
-        error = None if target is None else target - posterior.mean
-        step = coder.code(self.codebooks, error, posterior.log_variance, round_.rate, stages)
-        # The stages make up for whatever the mean lacks, which its gradient would not know.
-        return Posterior(
-            posterior.mean.detach() + step,
-            posterior.log_variance.sub(spent, alpha=2),
-            posterior.spent + spent,
-        )
-
-
-class Rounds(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.config = config
-        self.narrow, self.wide = RoundCoder(config, focused=True), RoundCoder(config, focused=False)
-        self.refiners = nn.ModuleList(Refiner(config) for _ in config.plans[0][1:])
+        self.embed = nn.Parameter(torch.randn(self.HIDDEN, self.FEATURES) * 0.4 / QUICK)
+        self.place = nn.Parameter(torch.zeros(self.HIDDEN, 1, config.coded_bins // self.PATCH_BINS, 1))
+        self.head = nn.Parameter(torch.zeros(2 * SUBFRAMES, 1 + self.HIDDEN + self.FEATURES))
 
     def forward(
-        self,
-        prior: Prior,
-        level: Level,
-        focus: Focus,
-        coder: ResidualCoder,
-        state: StreamingState,
-        target: Tensor | None = None,
-    ) -> Detail:
-        """Only the encoder has the `target`."""
-        log_variance = bounded(prior.log_variance[..., : self.config.coded_bins])
-        nothing = log_variance.new_zeros(()).expand_as(log_variance)
-        whole = Posterior(nothing, log_variance, nothing)
-        posterior, hidden = whole.within(focus), prior.hidden
-        focused_target = None if target is None else focus.take(target)
-        rounds: list[Round] = []
-        # A round's rates follow from the plan, not from the tokens at hand, so any prefix decodes.
-        for index, (stages, planned) in enumerate(self.config.rounds):
-            if not coder.left:
-                break
-            if index:
-                refiner = self.refiners[min(index, len(self.refiners)) - 1]
-                posterior, hidden = refiner(posterior, hidden, level, state.of(index))
-            if index < self.config.focused_rounds:
-                rounds.append(self.narrow.plan(posterior, planned))
-                posterior = self.narrow.code(rounds[-1], stages, coder, focused_target)
-            else:
-                rounds.append(self.wide.plan(whole.updated(focus, posterior), planned))
-                whole = self.wide.code(rounds[-1], stages, coder, target)
-                posterior = whole.within(focus)
-        return Detail(whole, posterior, hidden, rounds)
+        self, posterior: Posterior, history: StreamingState | list[Tensor]
+    ) -> tuple[Posterior, list[Tensor]]:
+        """`history` is a state to keep it in, or what an earlier tracker returned for the same frames."""
+        mean, log_variance = posterior.mean, posterior.log_variance
+        with torch.no_grad():
+            certainty = (exp(log_variance, -1) * mean).mul_(mean).log1p_().unbind(-2)
+            both = F.pad(torch.add(*certainty), (1, 1))
+            near = torch.add(both[..., 2:] + both[..., :-2], both[..., 1:-1], alpha=2).mul_(0.25)
+            earlier = self._recall(near, history) if isinstance(history, StreamingState) else history
+            spent, variance = (torch.add(*x.unbind(-2)).mul_(0.5) for x in (posterior.spent, log_variance))
+            signal = variance.add(spent, alpha=2)
+            features = [
+                *certainty,
+                near,
+                self._patch_mean(near),
+                near.mean(1, keepdim=True).mul_(0.5).expand_as(near),
+                root(spent + 1e-9).mul_(2),
+                spent,
+                (signal - self._patch_mean(signal)).mul_(0.5),
+                as_feature(variance).mul_(0.5),
+                *earlier,
+            ]
+            inputs = torch.stack(features).flatten(1)
+        hidden = (QUICK * self.embed @ inputs).view(self.HIDDEN, -1, self.place.shape[2], self.PATCH_BINS)
+        hidden = F.silu(hidden + QUICK * self.place.to(hidden.dtype)).flatten(1)
+        bias, weight, direct = (QUICK * self.head).split([1, self.HIDDEN, self.FEATURES], 1)
+        outputs = torch.addmm(torch.addmm(bias, weight, hidden), direct, inputs).float()
+        mask, change = outputs.view(2, SUBFRAMES, *near.shape).movedim(1, -2)
+        revised = Posterior(
+            torch.addcmul(mean, mean, mask, value=0.3), bounded(log_variance + change), posterior.spent
+        )
+        return revised.near(posterior), earlier
+
+    def _recall(self, near: Tensor, state: StreamingState) -> list[Tensor]:
+        *older, last, _ = state.prepend(near, self.FRAMES, 2).unfold(2, self.FRAMES + 1, 1).unbind(-1)
+        steady = sum(older[1:], older[0]) / len(older)
+        return [last, steady, self._patch_mean(steady)]
+
+    def _patch_mean(self, x: Tensor) -> Tensor:
+        patches = x.unflatten(-1, (-1, self.PATCH_BINS))
+        return patches.mean(-1, keepdim=True).expand_as(patches).flatten(-2)

@@ -1,0 +1,315 @@
+"""The path of `v2`, from audio to tokens and back. The encoder runs the whole decoder."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vcnac.dsp.rates import DEFAULT_CODEBOOKS
+from vcnac.dsp.samples import MAX_PEAK
+from vcnac.model.config import ModelConfig
+from vcnac.model.spectral.allocation import MaskingRule, allocate_bits
+from vcnac.model.spectral.codebooks import DetailCodebooks
+from vcnac.model.spectral.gains import CodedShaper, GainErrors
+from vcnac.model.spectral.guide import Prior
+from vcnac.model.spectral.model import Analysis, Encoding, Guide, SpectralModel
+from vcnac.model.spectral.peaks import Peaks
+from vcnac.model.spectral.plans import FrameTokens, Labels, Plans, from_groups, per_frame, to_groups
+from vcnac.model.spectral.refiners import Posterior, Refiner, Round, Tracker
+from vcnac.model.spectral.texture import Noise
+from vcnac.model.spectral.transforms import power_of, without_offset
+from vcnac.model.state import StreamingState
+
+SILENT_SPEAKER = 1e-8
+"""Power relative to the frame's level."""
+
+
+@dataclass
+class Envelopes:
+    """What both ends know before any detail."""
+
+    prior: Prior
+    active: Tensor
+    """[batch, channels, frames]: 0 for a speaker that is silent."""
+    live: Tensor
+    """[batch, channels, frames, 1, 1]: the same for the rotated channels."""
+    peaks: Tensor
+    """[batch, frames]: how many peak tokens there are."""
+    at_peaks: Tensor
+    """1 for the coefficients that they name."""
+    target: Tensor | None
+    error: Tensor | None
+    """These two are the encoder's alone."""
+
+
+@dataclass
+class Pass:
+    """One pass over a chunk's tokens. The audio is `spectrum` under `gain`."""
+
+    spectrum: Tensor
+    gain: Tensor
+    envelopes: Envelopes
+    rounds: list[Round]
+    gain_errors: GainErrors | None
+
+
+class ClosedLoopModel(SpectralModel):
+    varies_counts = True
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        assert config.closed_loop
+        loop = self.loop = config.closed_loop
+        self.plans, self.peaks = Plans(config, loop), Peaks(config, loop.max_peaks)
+        self.speaker_labels = nn.ModuleDict(
+            {"2": Labels(4, 3, codewords_each=48), "6": Labels(64, 63, codewords_each=20)}
+        )
+        """A bit for each speaker that sounds."""
+        self.masking = MaskingRule(config, config.coded_bins)
+        self.embed_plan = nn.Parameter(torch.zeros(config.width))
+
+        most = [self.plans.most_tokens(self.max_codebooks, channels) for channels in (1, 2)]
+        *rounds, gains = map(max, *most)
+        whole = len(loop.whole_rounds)
+        starts = [*accumulate(rounds[:whole], initial=0)], [*accumulate(loop.grouped_rounds, initial=0)]
+        self._first_stages = starts[0][:-1] + starts[1][:-1]
+        self.whole_codebooks = DetailCodebooks(config, starts[0][-1], config.coded_bins)
+        self.group_codebooks = DetailCodebooks(config, starts[1][-1], config.coded_bins // loop.groups)
+
+        # One of each follows every whole round; the last two finish the spectrum after all the rounds.
+        self.trackers = nn.ModuleList(Tracker(config) for _ in range(whole))
+        self.refiners = nn.ModuleList(Refiner(config) for _ in range(whole))
+        self.group_tracker = Tracker(config)
+        self.noise = Noise(config)
+        self.shaper = CodedShaper(config, loop, gains)
+
+    @property
+    def context_frames(self) -> int:
+        return self.context_with(len(self.refiners)) + len(self.trackers) * Tracker.FRAMES
+
+    def encode(
+        self,
+        audio: Tensor,
+        codebooks: int,
+        state: StreamingState,
+        beam: int = 1,
+        counts: Tensor | None = None,
+    ) -> Tensor:
+        return self.analyse(audio, codebooks, state, beam, counts)[0].tokens
+
+    def analyse(
+        self,
+        audio: Tensor,
+        codebooks: int,
+        state: StreamingState,
+        beam: int = 1,
+        counts: Tensor | None = None,
+        planned: Tensor | None = None,
+    ) -> tuple[Encoding, Pass]:
+        """Encodes, and keeps every step on the way. Training cuts frames short of the tokens `planned`."""
+        audio = without_offset(audio, state.of("offset"))
+        analysis = self.encode_guide(audio, codebooks, state, counts)
+        most = self.plans.most_tokens(codebooks, audio.shape[1], exactly=counts is None and planned is None)
+        coder = self._coder(F.pad(analysis.tokens, (0, codebooks - analysis.tokens.shape[-1])), counts, beam)
+        plan = self.plans.chosen(coder.counts if planned is None else planned)
+        result = self._code(
+            analysis.guide, coder, most, state, analysis, plan, audio[..., : -2 * self.margin]
+        )
+        target, error = result.envelopes.target, result.envelopes.error
+        assert target is not None and error is not None
+        return Encoding(coder.tokens, analysis, target, error, result.rounds), result
+
+    def decode(
+        self, tokens: Tensor, channels: int, state: StreamingState, counts: Tensor | None = None
+    ) -> Tensor:
+        coder = self._coder(tokens, counts)
+        guide = self.decode_guide(coder.tokens, channels, state, counts)
+        most = self.plans.most_tokens(tokens.shape[-1], channels)
+        return self.synthesise(self._code(guide, coder, most, state), state)
+
+    def synthesise(self, result: Pass, state: StreamingState) -> Tensor:
+        return self.shaper.shaped(result.spectrum, result.gain, state.of("shaper")).clamp(-MAX_PEAK, MAX_PEAK)
+
+    def _coder(self, tokens: Tensor, counts: Tensor | None, beam: int = 1) -> FrameTokens:
+        counts = torch.full_like(tokens[..., 0], tokens.shape[-1]) if counts is None else counts
+        return FrameTokens(tokens, counts, self.config.guide_tokens, beam)
+
+    def _code(
+        self,
+        guide: Guide,
+        coder: FrameTokens,
+        most: list[int],
+        state: StreamingState,
+        analysis: Analysis | None = None,
+        plan: Tensor | None = None,
+        source: Tensor | None = None,
+    ) -> Pass:
+        """Every token after the guide's. Only the encoder has the last three arguments."""
+        envelopes = self._code_envelopes(guide.prior, coder, analysis)
+        prior, level, channels = envelopes.prior, guide.level, envelopes.active.shape[1]
+        # The first detail token names the plan. Without that token, both ends take the usual one.
+        allowed = [] if plan is None else [self.plans.labels.allowed(plan)]
+        usual = self.plans.labels.read(coder.peek())
+        plan = usual if plan is None else plan.where(coder.left > 0, usual)
+        tokens = self.plans.tokens[int(channels > 1)][plan]
+        hidden = (
+            prior.hidden
+            + (self.plans.totals[plan] / DEFAULT_CODEBOOKS).log()[:, None, :, None] * self.embed_plan
+        )
+
+        posterior, hidden, rounds, openness = self._code_detail(
+            guide, envelopes, hidden, coder, tokens[..., :-1], most[:-1], allowed, state
+        )
+        # Seeded by the tokens, the noise is what the encoder measured wherever decoding begins.
+        noise, audible = self.noise(channels, coder.digest()), level.audible * envelopes.active
+        audio = self.sample(posterior, prior, noise, level, audible, state)
+        spectrum, gain, errors = self.shaper(
+            audio,
+            hidden,
+            prior.ripple,
+            openness,
+            level,
+            audible,
+            coder,
+            tokens[..., -1],
+            most[-1],
+            state.of("shaper"),
+            source,
+        )
+        return Pass(spectrum, gain, envelopes, rounds, errors)
+
+    def _code_envelopes(self, prior: Prior, coder: FrameTokens, analysis: Analysis | None) -> Envelopes:
+        """The envelope tokens, which also count the peaks and name the speakers, and the peak tokens."""
+        channels = prior.hidden.shape[1]
+        bits = 2 ** torch.arange(channels, device=coder.counts.device)[:, None]
+        speakers, allowed = torch.ones_like(coder.counts), []
+        if channels > 1:
+            labels = cast(Labels, self.speaker_labels[str(channels)])
+            speakers = labels.read(coder.peek(1))
+            if analysis:
+                sounding = (bits * (analysis.speaker_power.mean(-1) > SILENT_SPEAKER)).sum(1)
+                speakers = sounding.where(coder.left > 1, speakers)
+                allowed = [labels.allowed(speakers)]
+        active = (speakers[:, None] // bits % 2).float()
+        prior, live = prior.given(active[..., None, None])
+
+        found, count = None, self.peaks.labels.read(coder.peek())
+        if analysis:
+            found, count = self.peaks.find(power_of(analysis.spectrum), prior)
+            count = count * (coder.left > 0)
+            allowed = [self.peaks.labels.allowed(count), *allowed]
+        # The envelope's error is what the peaks leave, so they are read first.
+        stages = self.envelope.stages
+        coder.skip(stages)
+        sent = coder.sent(count, self.peaks.most)
+        prior, at_peaks = self.peaks(prior, coder.exchange(sent, found), sent)
+        coder.skip(-stages)
+
+        target = prior.rotated(analysis.spectrum) if analysis else None
+        error = None if target is None else self.envelope.error(prior, power_of(target))
+        wanted = torch.full_like(count, stages)
+        code = partial(coder.code, wanted=wanted, stages=range(stages), allowed=allowed)
+        prior = self.envelope(prior, code, error, live)
+        coder.skip(count)
+        return Envelopes(prior, active, live, count, at_peaks, target, error)
+
+    def _code_detail(
+        self,
+        guide: Guide,
+        envelopes: Envelopes,
+        hidden: Tensor,
+        coder: FrameTokens,
+        tokens: Tensor,
+        most: list[int],
+        allowed: list[Tensor],
+        state: StreamingState,
+    ) -> tuple[Posterior, Tensor, list[Round], Tensor]:
+        """The rounds, of `tokens` [batch, frames, rounds] each. Also how open they left each band."""
+        whole, bins = len(self.refiners), self.config.coded_bins
+        # Peaks take their tokens from the whole rounds, the last first. The first keeps one for the plan.
+        index = torch.arange(tokens.shape[-1], device=tokens.device)
+        taken = (envelopes.peaks[..., None] + index) // whole * (index < whole)
+        tokens = (tokens - taken).maximum((index == 0).long())
+        to_come = tokens.sum(-1, keepdim=True) - tokens.cumsum(-1) + tokens
+        planned = to_come.minimum(self.loop.horizon * tokens).clamp(min=1)
+
+        posterior = Posterior.before_detail(envelopes.prior, bins)
+        target = None if envelopes.target is None else envelopes.target[..., 0, :, :bins]
+        # A peak is heard wherever it lies.
+        emphasis = -envelopes.at_peaks * self.masking.bands.spread(self.masking.tilt)
+        rounds: list[Round] = []
+        history: list[Tensor] = []
+        for number, limit in enumerate(most):
+            wanted = tokens[..., number]
+            if number >= whole:
+                if not limit:
+                    coder.skip(tokens[..., number:].sum(-1))
+                    break
+                # This keeps no state, so a chunk in which no frame has the round can leave it out.
+                revised, _ = self.group_tracker(posterior, history)
+                posterior = revised.where(per_frame(coder.left.minimum(wanted) > 0), posterior)
+            elif number:
+                posterior, history = self.trackers[number - 1](posterior, state.of("trackers").of(number))
+                posterior, hidden = self._refined(number - 1, posterior, hidden, guide, state)
+            round_, posterior = self._code_round(
+                number,
+                posterior,
+                emphasis,
+                coder,
+                wanted,
+                planned[..., number],
+                limit,
+                target,
+                [] if number else allowed,
+            )
+            rounds.append(round_)
+
+        openness = self.shaper.openness(posterior)
+        posterior, _ = self.trackers[-1](posterior, state.of("trackers").of(whole))
+        finished, hidden = self._refined(whole - 1, posterior, hidden, guide, state)
+        return finished, hidden, rounds, openness
+
+    def _refined(
+        self, number: int, posterior: Posterior, hidden: Tensor, guide: Guide, state: StreamingState
+    ) -> tuple[Posterior, Tensor]:
+        focused = posterior.within(guide.focus)
+        refined, hidden = self.refiners[number](focused, hidden, guide.level, state.of("refiners").of(number))
+        return posterior.updated(guide.focus, refined.near(focused)), hidden
+
+    def _code_round(
+        self,
+        number: int,
+        posterior: Posterior,
+        emphasis: Tensor,
+        coder: FrameTokens,
+        wanted: Tensor,
+        planned: Tensor,
+        most: int,
+        target: Tensor | None,
+        allowed: list[Tensor],
+    ) -> tuple[Round, Posterior]:
+        """Allocates the bits of `planned` tokens, and spends those of `wanted`."""
+        is_whole = number < len(self.refiners)
+        groups, codebooks = (
+            (1, self.whole_codebooks) if is_whole else (self.loop.groups, self.group_codebooks)
+        )
+        first = self._first_stages[number]
+        stages = range(first, first + -(-most // groups))
+        with torch.no_grad():
+            log_weight = self.masking(posterior.mean, posterior.log_variance) + emphasis
+            log_variance = to_groups(posterior.log_variance, groups)
+            each = per_frame((planned / groups).clamp(min=1).repeat_interleave(groups, 1))
+            rate, water = allocate_bits(log_variance + to_groups(log_weight, groups), each, self.config)
+            turn = torch.arange(groups, device=wanted.device)
+            received = (coder.left.minimum(wanted)[..., None] + (groups - 1 - turn)) // groups
+            error = None if target is None else to_groups(target - posterior.mean, groups)
+            step = coder.code(codebooks, error, log_variance, rate, wanted, stages, allowed, groups)
+            spent = from_groups(rate * per_frame(received.flatten(1)), groups)
+            log_distortion = water.unflatten(2, (-1, groups)).mean(3) - log_weight
+        return Round(posterior, from_groups(rate, groups), log_distortion), posterior.after(
+            from_groups(step, groups), spent
+        )

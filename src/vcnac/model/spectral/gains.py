@@ -1,0 +1,141 @@
+"""The gain tokens, which close the loop: the encoder decodes the audio, and codes what its levels still lack.
+
+Most of a frame's bands get no waveform, and hearing needs little more there than their level in time. A gain
+does that for a fraction of the bits.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vcnac.model.config import ClosedLoopConfig, ModelConfig
+from vcnac.model.layers import QUICK, Dense, Head, exp
+from vcnac.model.spectral.allocation import allocate_bits
+from vcnac.model.spectral.codebooks import DetailCodebooks
+from vcnac.model.spectral.envelope import QUIET, dct
+from vcnac.model.spectral.header import Level
+from vcnac.model.spectral.panning import left_right_mean, rotate
+from vcnac.model.spectral.plans import FrameTokens, per_frame
+from vcnac.model.spectral.refiners import Posterior
+from vcnac.model.spectral.texture import KNEE_HERTZ, Shaper
+from vcnac.model.spectral.transforms import BINS, CELLS, SUBFRAMES, Bands, ripple_of
+from vcnac.model.state import StreamingState
+
+BLOCK_BANDS = 12
+FEATURES = 4
+
+
+@dataclass
+class GainErrors:
+    """[batch, channels, frames, CELLS, bands]: the log power that the predicted gains missed, transformed."""
+
+    error: Tensor
+    log_variance: Tensor
+    """As predicted."""
+    live: Tensor
+    """0 where a whole pair is silent."""
+
+
+class CodedShaper(Shaper):
+    """Predicts each cell's gain and how wrong that is likely to be, and then codes the error.
+
+    The errors are transformed across a pair, across time and across bands, so that a few tokens reach
+    the broad ones and many the single cells.
+    """
+
+    across_time: Tensor
+
+    def __init__(self, config: ModelConfig, loop: ClosedLoopConfig, stages: int) -> None:
+        super().__init__(config, loop.gain_bands)
+        self.config, self.loop, width, bands = config, loop, config.width, loop.gain_bands
+        self.mdct_bands = Bands(BINS, bands, knee_hz=KNEE_HERTZ)
+        self.embed_openness = Head(SUBFRAMES * bands, width)
+        self.doubt = nn.Sequential(Dense(width, width), nn.SiLU(), Head(width, CELLS * bands))
+        self.doubt_slopes = nn.Parameter(torch.zeros(FEATURES, CELLS, bands))
+        self.sharpening = nn.Parameter(torch.zeros(CELLS, bands))
+        """Overlapping cells and bands blur the gains, which this undoes."""
+        self.across_bands = nn.Parameter(torch.block_diag(*[dct(BLOCK_BANDS)] * (bands // BLOCK_BANDS)))
+        self.register_buffer("across_time", dct(CELLS), persistent=False)
+        self.codebooks = DetailCodebooks(config, stages, CELLS * bands // SUBFRAMES)
+
+    @torch.no_grad()
+    def openness(self, posterior: Posterior) -> Tensor:
+        """The share of each band's power that the detail has left open."""
+        variance, known = (
+            self.mdct_bands.mean(F.pad(x, (0, BINS - x.shape[-1])))
+            for x in (exp(posterior.log_variance), posterior.mean.square())
+        )
+        return (variance + 1e-10) / (variance + known + 1e-10)
+
+    def forward(
+        self,
+        audio: Tensor,
+        hidden: Tensor,
+        prior_ripple: Tensor,
+        openness: Tensor,
+        level: Level,
+        audible: Tensor,
+        coder: FrameTokens,
+        planned: Tensor,
+        stages: int,
+        state: StreamingState,
+        source: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, GainErrors | None]:
+        """The audio's short-time spectrum and its gains. The encoder's `source` yields the errors."""
+        spectrum, power = self.cells(audio, level, state.of("input"))
+        log_openness = (openness + 1e-3).log()
+        hidden = hidden + self.embed_openness((log_openness / 2 + 0.5).flatten(-2))
+        log_gain, hidden, _ = self.predict(power, hidden, prior_ripple, state)
+        doubt = self.doubt(rotate(hidden)).unflatten(-1, (CELLS, -1))
+        audible = audible[..., None, None]
+
+        with torch.autocast(audio.device.type, enabled=False):
+            # Where the waveform is nearly exact, a guess could only spoil it.
+            log_gain = log_gain * (16 * left_right_mean(openness).mean(-2, keepdim=True)).clamp(max=1).sqrt()
+            shaped, basis = power * exp(log_gain.detach(), 2), self._basis()
+            by_coefficient = basis.detach().square().T
+            steady = shaped.mean(-2, keepdim=True)
+            features = [
+                left_right_mean(log_openness).mean(-2, keepdim=True) / 2,
+                log_openness.mean(-2, keepdim=True) / 2,
+                QUIET / (left_right_mean(steady) + QUIET),
+                left_right_mean(ripple_of(power).square().mean(-2, keepdim=True) + 0.05).log(),
+            ]
+            sloped = (torch.stack(features, -3) @ by_coefficient * self.doubt_slopes).sum(-3)
+            log_variance = (2 * doubt + 2 * QUICK * sloped - 1).clamp(-10, 7)
+
+            errors, live = None, left_right_mean(audible)
+            if source is not None:
+                wanted = self.cells(source, level, state.of("source"))[1]
+                missed = rotate(((wanted + QUIET) / (shaped + QUIET)).log() * audible)
+                errors = GainErrors(self.across_time @ missed @ basis.T, log_variance, live)
+
+            loudness = left_right_mean((steady + QUIET).log()) @ by_coefficient
+            importance = log_variance.detach() + self.loop.gain_loudness * loudness + (live + 1e-9).log()
+            rate, _ = allocate_bits(
+                _as_subframes(importance), per_frame(planned.clamp(min=1)), self.config, self.loop.gain_nats
+            )
+            error = None if errors is None else _as_subframes(errors.error)
+            sent = coder.code(
+                self.codebooks, error, _as_subframes(log_variance), rate, coder.left, range(stages)
+            )
+            correction = (
+                self.across_time.T @ (sent.view_as(log_gain) * (1 + QUICK * self.sharpening)) @ basis.detach()
+            )
+            # A silent frame's first cells hold the end of the sound before it, which must pass as it is.
+            gain = ((log_gain + rotate(correction, inverse=True) / 2) * audible).clamp(-8, 6).exp()
+        return spectrum, gain, errors
+
+    def _basis(self) -> Tensor:
+        """`across_bands`, brought back to orthonormal after what training did to it."""
+        basis: Tensor = self.across_bands
+        for _ in range(3):
+            basis = 1.5 * basis - 0.5 * basis @ basis.T @ basis
+        return basis
+
+
+def _as_subframes(x: Tensor) -> Tensor:
+    """The shape that the codebooks take."""
+    return x.flatten(-2).unflatten(-1, (SUBFRAMES, -1))

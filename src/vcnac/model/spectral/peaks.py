@@ -1,0 +1,87 @@
+"""Peak tokens, each of which names a partial that the guide missed: its speaker, frequency and level.
+
+The guide knows only the spectra that it was trained on. These tokens bring any other tone into the prior,
+where the detail tokens find it. Most frames have none.
+"""
+
+import math
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vcnac.dsp.rates import TOKEN_BITS
+from vcnac.model.config import ModelConfig
+from vcnac.model.layers import exp
+from vcnac.model.spectral.guide import Prior
+from vcnac.model.spectral.panning import MID_SIDE, interleaved, is_left_right, pairs_of
+from vcnac.model.spectral.plans import Labels
+from vcnac.model.spectral.transforms import BINS
+
+LEVELS, LOUDEST, STEP = 6, -0.5, 1.6
+"""A peak's log share of the frame's power falls from `LOUDEST` in steps of 7 dB."""
+SKIRT = 2
+"""Bins to each side over which the MDCT spreads a tone."""
+
+# Only the encoder reads these. A peak is sent if the prior falls short of it by this log ratio.
+LOW_MISS, HIGH_MISS, WEAK_PENALTY, STRONG_SHARE, LEAST_SHARE = 2.8, 1.6, 0.7, 0.1, 3e-4
+
+
+class Peaks(nn.Module):
+    def __init__(self, config: ModelConfig, most: int) -> None:
+        super().__init__()
+        self.bins, self.focus_bins, self.most = config.coded_bins, config.focus_bins, most
+        self.labels = Labels(most + 1, usual=0, codewords_each=64)
+        """How many there are travels in an envelope token."""
+
+    @torch.no_grad()
+    def find(self, power: Tensor, prior: Prior) -> tuple[Tensor, Tensor]:
+        """The speakers' power to tokens [batch, frames, most], the worst miss first, and how many to send."""
+
+        def share(x: Tensor) -> Tensor:
+            x = F.pad(torch.add(*x[..., : self.bins].unbind(-2)), (1, 1))
+            return (x[..., :-2] + x[..., 1:-1]).add_(x[..., 2:]).mul_(0.5 / BINS)
+
+        actual, expected = share(power), share(_crossed(exp(prior.log_variance), prior.angle))
+        summit = actual >= F.max_pool1d(actual.flatten(1, 2), 2 * SKIRT + 1, 1, SKIRT).view_as(actual)
+        bins = torch.arange(self.bins, device=power.device)
+        log_share = (actual + 1e-12).log_()
+        miss = (
+            log_share - (expected + 1e-12).log_() - torch.where(bins < self.focus_bins, LOW_MISS, HIGH_MISS)
+        )
+        miss += WEAK_PENALTY * (log_share - math.log(STRONG_SHARE)).clamp_(max=0)
+        miss = miss.where(summit & (actual > LEAST_SHARE), 0).transpose(1, 2).flatten(-2)
+        worst, where = miss.topk(self.most)
+        step = (LOUDEST - log_share.transpose(1, 2).flatten(-2).gather(-1, where)) / STEP
+        places = self._places(power.shape[1])
+        place = where // self.bins * places + (2 * (where % self.bins) + 1) * places // (2 * self.bins)
+        return place * LEVELS + step.round().clamp(0, LEVELS - 1).long(), (worst > 0).sum(-1)
+
+    def forward(self, prior: Prior, tokens: Tensor, sent: Tensor) -> tuple[Prior, Tensor]:
+        """The prior with at least the variance that the peaks call for, and 1 for their coefficients."""
+        channels, device = prior.hidden.shape[1], tokens.device
+        places = self._places(channels)
+        place, width = tokens // LEVELS, -(-self.bins // places) + 2 * SKIRT
+        first = place % places * self.bins // places - SKIRT
+        bins = (first[..., None] + torch.arange(width, device=device)).clamp(0, BINS - 1)
+        # The few tokens past the last speaker's are never found, but must decode.
+        where = (place // places % channels)[..., None] * BINS + bins
+        variance = exp(LOUDEST - STEP * (tokens % LEVELS).float()) * (BINS / width) * sent
+        floor = variance.new_zeros(*tokens.shape[:2], channels * BINS)
+        floor = floor.scatter_add(-1, where.flatten(-2), variance.repeat_interleave(width, -1))
+        floor = _crossed(floor.unflatten(-1, (channels, 1, BINS)).transpose(1, 2), prior.angle.detach())
+        log_variance = prior.log_variance.maximum((floor + 1e-12).log())
+        return replace(prior, log_variance=log_variance), (floor[..., : self.bins] * 100).clamp(max=1)
+
+    def _places(self, channels: int) -> int:
+        return 2**TOKEN_BITS // (LEVELS * channels)
+
+
+def _crossed(power: Tensor, angle: Tensor) -> Tensor:
+    """The power of independent channels after they are rotated by `angle`, in either direction."""
+    if power.shape[1] == 1:
+        return power
+    first, second = pairs_of(power)
+    moved = ((MID_SIDE + angle) * is_left_right(first)).sin().square()
+    return interleaved(torch.lerp(first, second, moved), torch.lerp(second, first, moved))

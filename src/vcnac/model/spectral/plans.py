@@ -1,0 +1,198 @@
+"""Which of a frame's tokens say what, in a closed-loop model.
+
+    guide | envelope | peaks | rounds of detail | gains
+
+The gains must come last at every rate, so a frame's plan says where its detail ends. The plan travels in the
+tokens, so that a frame still decodes when it is cut short.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import torch
+from torch import Tensor, nn
+
+from vcnac.dsp.rates import DEFAULT_CODEBOOKS, TOKEN_BITS
+from vcnac.model.config import ClosedLoopConfig, ModelConfig
+from vcnac.model.layers import exp
+from vcnac.model.spectral.codebooks import ROWS, DetailCodebooks
+
+CODEWORDS = 2**TOKEN_BITS // 2
+"""A codeword and its negative carry the same label."""
+SIZE = CODEWORDS // ROWS
+
+
+class Labels(nn.Module):
+    """Side information in a stage's choice of codeword: each value owns some of the codebook.
+
+    The usual value owns most of it, and so costs a bit or less.
+    """
+
+    table: Tensor
+
+    def __init__(self, values: int, usual: int, codewords_each: int) -> None:
+        super().__init__()
+        others = torch.tensor([v for v in range(values) if v != usual]).repeat_interleave(codewords_each)
+        table = torch.full((CODEWORDS,), usual)
+        # An odd stride scatters them over the rows. Token 0, which stands for none, keeps the usual value.
+        table[(1 + torch.arange(len(others))) * 1237 % CODEWORDS] = others
+        self.register_buffer("table", table.view(ROWS, SIZE).to(torch.uint8))
+
+    def allowed(self, values: Tensor) -> Tensor:
+        """Values [batch, frames] to the codewords [ROWS, batch * frames, SIZE] that say so."""
+        return self.table[:, None].long() == values.flatten()[:, None]
+
+    def read(self, tokens: Tensor) -> Tensor:
+        return self.table.long()[tokens // (2 * SIZE), tokens % SIZE]
+
+
+def _shares(total: int, weights: Sequence[int]) -> list[int]:
+    ends = [-(-total * weight // sum(weights)) for weight in accumulate(weights, initial=0)]
+    return [stop - start for start, stop in pairwise(ends)]
+
+
+def _round_tokens(detail: int, config: ClosedLoopConfig) -> list[int]:
+    """The first rounds fill up, and then as few of the grouped ones as will hold the rest."""
+    whole, limits = list(config.whole_rounds), config.grouped_rounds
+    stages, spare = divmod(detail - sum(whole), config.groups)
+    if stages < 1:
+        return _shares(detail, [1] * len(whole)) + [0] * len(limits)
+    used = next(count for count, held in enumerate(accumulate(limits), 1) if held >= stages)
+    whole[-1] += spare
+    return (
+        whole
+        + [config.groups * share for share in _shares(stages, limits[:used])]
+        + [0] * (len(limits) - used)
+    )
+
+
+class Plans(nn.Module):
+    """The tokens that each plan gives to each round, and last to the gains."""
+
+    totals: Tensor
+    tokens: Tensor
+
+    def __init__(self, config: ModelConfig, loop: ClosedLoopConfig) -> None:
+        super().__init__()
+        self.first, self._totals = config.guide_tokens + config.envelope_tokens, loop.plan_tokens
+        self._tables = [
+            [
+                [*_round_tokens(total - self.first - gain, loop), gain]
+                for total, gain in zip(loop.plan_tokens, gains, strict=True)
+            ]
+            for gains in (loop.mono_gain_tokens, loop.gain_tokens)
+        ]
+        self.labels = Labels(len(self._totals), self._plan_for(DEFAULT_CODEBOOKS), codewords_each=36)
+        self.register_buffer("totals", torch.tensor(self._totals), persistent=False)
+        self.register_buffer("tokens", torch.tensor(self._tables), persistent=False)
+
+    def chosen(self, counts: Tensor) -> Tensor:
+        """The plan for frames of so many tokens."""
+        return (counts[..., None] >= self.totals[1:]).sum(-1)
+
+    def most_tokens(self, width: int, channels: int, exactly: bool = False) -> list[int]:
+        """The most that each round, and the gains, can get of `width` tokens; or of `exactly` that many.
+
+        Loops run to these bounds and mask the rest, so that the work does not depend on the tokens' values.
+        """
+        plans = [self._plan_for(width)] if exactly else range(len(self._totals))
+        held = []
+        for plan in plans:
+            *rounds, _ = self._tables[channels > 1][plan]
+            last = self._totals[plan + 1] - 1 if plan + 1 < len(self._totals) else self._totals[plan]
+            ends = [*accumulate(rounds, initial=self.first), last]
+            held.append([min(stop, width) - min(start, width) for start, stop in pairwise(ends)])
+        return [max(column) for column in zip(*held, strict=True)]
+
+    def _plan_for(self, count: int) -> int:
+        return sum(count >= total for total in self._totals[1:])
+
+
+def per_frame(x: Tensor) -> Tensor:
+    """[batch, frames], shaped to multiply coefficients."""
+    return x[:, None, :, None, None]
+
+
+def to_groups(x: Tensor, groups: int) -> Tensor:
+    """Deals each frame's bins into `groups` frames."""
+    return x.unflatten(-1, (-1, groups)).movedim(-1, 3).flatten(2, 3)
+
+
+def from_groups(x: Tensor, groups: int) -> Tensor:
+    return x.unflatten(2, (-1, groups)).movedim(3, -1).flatten(-2)
+
+
+class FrameTokens:
+    """The tokens of a chunk, with a cursor in each frame. The encoder writes where the decoder reads."""
+
+    def __init__(self, tokens: Tensor, counts: Tensor, first: int, beam: int = 1) -> None:
+        """`tokens` is [batch, frames, codebooks], and `counts` how many of them each frame has."""
+        self.counts, self._beam = counts, beam
+        self._places = torch.arange(tokens.shape[-1] + 1, device=tokens.device)
+        # One more place, always 0, stands for every token that a frame lacks.
+        self._tokens = nn.functional.pad(tokens, (0, 1)) * (self._places < counts[..., None])
+        self._next = torch.full_like(counts, first)
+
+    @property
+    def tokens(self) -> Tensor:
+        return self._tokens[..., :-1]
+
+    @property
+    def left(self) -> Tensor:
+        return (self.counts - self._next).clamp(min=0)
+
+    def digest(self) -> Tensor:
+        """A number for each frame that depends on the tokens passed so far."""
+        return (self._tokens * (self._places + 1) * (self._places < self._next[..., None])).sum(-1)
+
+    def peek(self, ahead: int = 0) -> Tensor:
+        return self._tokens.gather(-1, (self._next + ahead).clamp(max=len(self._places) - 1)[..., None])[
+            ..., 0
+        ]
+
+    def skip(self, tokens: Tensor | int) -> None:
+        self._next = self._next + tokens
+
+    def sent(self, wanted: Tensor, most: int) -> Tensor:
+        """[batch, frames, most]: true for each of the next `wanted` tokens that its frame has."""
+        return torch.arange(most, device=wanted.device) < self.left.minimum(wanted)[..., None]
+
+    def exchange(self, sent: Tensor, found: Tensor | None = None) -> Tensor:
+        """The next tokens, or 0 where not `sent`. The encoder gives those that it `found`."""
+        places = self._next[..., None] + torch.arange(sent.shape[-1], device=sent.device)
+        places = places.where(sent, len(self._places) - 1)
+        if found is not None:
+            self._tokens = self._tokens.scatter(-1, places, found * sent)
+        return self._tokens.gather(-1, places)
+
+    @torch.no_grad()
+    def code(
+        self,
+        codebooks: DetailCodebooks,
+        error: Tensor | None,
+        log_variance: Tensor,
+        rate: Tensor,
+        wanted: Tensor,
+        stages: range,
+        allowed: Sequence[Tensor] = (),
+        groups: int = 1,
+    ) -> Tensor:
+        """What the next `wanted` tokens say of `error`, which only the encoder knows.
+
+        With `groups`, the coefficients come from `to_groups`, and the tokens go to the groups in turn.
+        """
+
+        def by_group(x: Tensor) -> Tensor:
+            return x.unflatten(-1, (-1, groups)).transpose(2, 3).flatten(1, 2)
+
+        if not stages:
+            self.skip(wanted)
+            return torch.zeros_like(rate)
+        sent, found = self.sent(wanted, len(stages) * groups), None
+        deviation, steps, used = exp(log_variance, 0.5), codebooks.steps(rate), by_group(sent).float()
+        if error is not None:
+            found = codebooks.encode(error / deviation, steps, stages, self._beam, used, allowed)
+            found = found.unflatten(1, (-1, groups)).transpose(2, 3).flatten(-2)
+        tokens = by_group(self.exchange(sent, found))
+        self.skip(wanted)
+        return codebooks.decode(tokens, steps, stages, used) * deviation

@@ -1,0 +1,145 @@
+"""The closed-loop model's machinery, on an untrained model: what holds here holds for any weights."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import TINY, lively_model
+from sounds import RATE, clip, decibels, speech
+
+import vcnac
+from vcnac.model.config import ModelConfig
+from vcnac.model.spectral.transforms import without_offset
+from vcnac.model.state import StreamingState
+from vcnac.storage.settings import updated
+from vcnac.train.batches import TrainingBatch
+from vcnac.train.config import LossWeights, preset_named
+from vcnac.train.inheritance import inherited
+from vcnac.train.objective import Objective
+
+V2 = preset_named("v2").model
+FRAMES = 6
+
+
+@pytest.fixture(scope="module")
+def model():
+    sizes = {name: getattr(TINY, name) for name in ("width", "attention_heads", "patch_width")}
+    return lively_model(replace(V2, **sizes), 0.003).eval()
+
+
+def chunk(channels):
+    audio = torch.from_numpy(clip(channels, FRAMES / 25)).float()
+    return F.pad(audio, (480, 480))[None]
+
+
+@torch.no_grad()
+def both_ends(model, audio, codebooks, **options):
+    """The tokens, the audio that the encoder reckoned with, and the decoder's."""
+    state, counts = StreamingState(), options.get("counts")
+    encoding, result = model.analyse(audio, codebooks, state, **options)
+    decoded = model.decode(encoding.tokens, audio.shape[1], StreamingState(), counts)
+    return encoding.tokens, model.synthesise(result, state), decoded
+
+
+@pytest.mark.parametrize("channels", [1, 2, 6])
+@pytest.mark.parametrize("codebooks", [1, 6, 7, 8, 14, 26, 45, 427])
+def test_the_decoder_makes_what_the_encoder_measured(model, channels, codebooks):
+    tokens, measured, decoded = both_ends(model, chunk(channels), codebooks)
+    assert tokens.shape == (1, FRAMES, codebooks) and tokens[..., -1].any()
+    assert decibels(decoded - measured) < decibels(measured) - 80
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_each_frame_may_have_its_own_count_and_be_cut_short(model, seed):
+    rng = np.random.default_rng(seed)
+    planned = torch.from_numpy(np.exp(rng.uniform(0, 6, (1, FRAMES))).astype(int))
+    counts = (planned * torch.from_numpy(rng.choice([0, 0.4, 0.8, 1, 1], FRAMES))).long()
+    options = {"counts": counts, "planned": planned, "beam": 1 + seed % 2}
+    tokens, measured, decoded = both_ends(model, chunk([1, 2, 6, 2][seed]), int(planned.max()), **options)
+    assert not (tokens * (torch.arange(tokens.shape[-1]) >= counts[..., None])).any()
+    assert decibels(decoded - measured) < decibels(measured) - 80
+
+
+@torch.no_grad()
+def test_a_frame_s_sound_does_not_depend_on_the_room_for_tokens(model):
+    tokens, _, decoded = both_ends(model, chunk(2), 26)
+    roomy = model.decode(F.pad(tokens, (0, 300), value=7), 2, StreamingState(), torch.full((1, FRAMES), 26))
+    assert decibels(roomy - decoded) < decibels(decoded) - 80
+
+
+def test_the_guide_s_tokens_are_the_same_at_every_rate(model):
+    first, *others = (both_ends(model, chunk(2), codebooks)[0][..., :5] for codebooks in (5, 26, 200))
+    assert all(torch.equal(first, other) for other in others)
+
+
+def test_every_plan_spends_all_of_its_tokens(model):
+    assert torch.equal(model.plans.tokens.sum(-1) + 7, model.plans.totals.expand(2, -1))
+
+
+@pytest.mark.parametrize("silent", [[0], [1], [2, 3], [0, 1, 2, 3, 5]])
+def test_a_silent_speaker_stays_exactly_silent(model, silent):
+    audio = torch.from_numpy(np.random.default_rng(0).normal(0, 0.1, (1, 6, 6720)).astype(np.float32))
+    audio[:, silent] = 0
+    assert torch.equal(both_ends(model, audio, 26)[2].any(-1), audio.any(-1))
+
+
+@pytest.mark.parametrize(("channels", "speaker", "hertz"), [(1, 0, 17_010), (2, 1, 333), (6, 3, 9_000)])
+def test_a_tone_that_the_guide_lacks_is_named_by_a_peak(model, channels, speaker, hertz):
+    audio = 1e-4 * torch.randn(1, channels, 6720, generator=torch.manual_seed(0))
+    audio[0, speaker] += 0.1 * torch.sin(2 * torch.pi * hertz / RATE * torch.arange(6720))
+    with torch.no_grad():
+        envelopes = model.analyse(audio, 26, StreamingState())[1].envelopes
+    assert (envelopes.peaks == 1).all()
+    assert (envelopes.at_peaks[0, ..., hertz // 25].sum(0) > 0.9).all()
+    assert not envelopes.at_peaks[..., : hertz // 25 - 12].any()
+
+
+@pytest.mark.parametrize("codebooks", [8, 26, 427])
+def test_no_tokens_decode_past_the_input_limit(model, codebooks):
+    tokens = np.random.default_rng(0).integers(4096, size=(codebooks, 8))
+    tokens[0] = 16383
+    peak = vcnac.Codec(model, "").decode(vcnac.Codes(tokens, "5.1")).abs().max()
+    assert 1 < peak <= 16
+
+
+def test_an_offset_is_taken_out_and_bass_is_not():
+    voice = torch.from_numpy(speech(1.02) * 10 ** (-42 / 20) / speech(1.02).std()).float()[None]
+    assert decibels(without_offset(voice + 0.05, StreamingState()) - voice) < -60
+    bass = torch.sin(2 * torch.pi * 110 / RATE * torch.arange(voice.shape[-1]))[None, None]
+    assert decibels(without_offset(bass, StreamingState()) - bass) < -50
+
+
+@pytest.mark.parametrize("codebooks", [26, 100])
+def test_every_weight_learns(model, codebooks):
+    batch = TrainingBatch(chunk(2)[..., 480:], codebooks)
+    loss = sum(Objective(model, LossWeights(), mixed_precision=False)(batch).terms.values())
+    names, weights = zip(*model.named_parameters(), strict=True)
+    gradients = torch.autograd.grad(loss, weights, allow_unused=True)
+    idle = {name.split(".")[0] for name, g in zip(names, gradients, strict=True) if g is None or not g.any()}
+    assert idle == ({"group_tracker", "embed_plan"} if codebooks == 26 else set())
+
+
+def test_v2_starts_from_all_of_v1_s_networks():
+    parent = vcnac.load("v1", "cpu").model
+    weights = inherited(parent, V2, seed=0)
+    assert torch.equal(weights["refiners.2.head.weight"], parent.finisher.head.weight)
+    assert torch.equal(weights["refiners.1.head.weight"], parent.rounds.refiners[1].head.weight)
+    assert weights["shaper.head.weight"].any() and weights["stream_decoder.embed_focus"].any()
+
+
+@pytest.mark.parametrize(
+    ("table", "name"),
+    [
+        ({"plan_tokens": [26, 8]}, "plan_tokens"),
+        ({"gain_tokens": [1]}, "gain_tokens"),
+        ({"grouped_rounds": [4]}, "plan_tokens"),
+        ({"groups": 3}, "coded_bins"),
+        ({"grups": 4}, "grups"),
+    ],
+)
+def test_a_wrong_setting_is_named(table, name):
+    settings = {"focus_preferences": [1.0], "coded_bins": 832, "closed_loop": table}
+    with pytest.raises(ValueError, match=name):
+        updated(ModelConfig(), settings)
