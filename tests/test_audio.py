@@ -12,7 +12,7 @@ import soundfile
 
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, ReadOptions, find_audio, read_audio, write_audio
 from vcnac.audio.stems import StemReader, stem_paths
-from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, ChannelCountError, NeedsDownmixError, layout_named
+from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, ChannelCountError, layout_named
 
 RATE = 48_000
 
@@ -66,6 +66,10 @@ def read(source, **options):
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_every_layout_comes_back_with_its_label(tmp_path, layout, suffix):
     audio = noise(layout.channels, 1001)
+    if suffix == ".flac" and layout.channels > 8:
+        with pytest.raises(ValueError, match="up to 8 channels"):
+            write_audio(tmp_path / "a.flac", audio, 44_100, layout)
+        return
     write_audio(tmp_path / f"a{suffix}", audio, 44_100, layout)
     restored, rate, found = read_audio(tmp_path / f"a{suffix}")
     assert (rate, found, restored.dtype) == (44_100, layout, np.float32)
@@ -156,27 +160,25 @@ def test_the_layout_can_be_overridden_but_not_the_channel_count(tmp_path):
 def test_7_1_is_downmixed_only_when_asked(tmp_path):
     source = noise(8, 100)
     path = save(tmp_path / "a.wav", "pcm_f32le", (source, "7.1"))
-    with pytest.raises(NeedsDownmixError, match=r"7\.1 is not supported"):
-        read(path)
+    np.testing.assert_array_equal(read(path)[0], source)
     audio, _ = read(path, downmix=SURROUND)
     np.testing.assert_allclose(audio, [*source[:4], *(source[4:6] + source[6:])], atol=1e-6)
 
 
 @pytest.mark.parametrize("layout", ["7 channels", "8 channels", "7.1.4"])
-def test_the_advised_downmix_works_and_keeps_every_speaker(tmp_path, layout):
+def test_a_downmix_keeps_every_speaker(tmp_path, layout):
     channels = len(av.AudioLayout(layout).channels)
     path = save(tmp_path / "a.wav", "pcm_f32le", (np.eye(channels, dtype=np.float32), layout))
-    with pytest.raises(NeedsDownmixError):
-        read(path)
     audio, _ = read(path, downmix=SURROUND)
     np.testing.assert_array_equal(audio[:4, :4], np.eye(4))
     assert audio.any(axis=0).all()
 
 
-def test_no_downmix_is_advised_for_many_unnamed_channels(tmp_path):
+def test_many_unnamed_channels_are_discrete(tmp_path):
     soundfile.write(tmp_path / "a.wav", noise(10, 9).T, RATE)
-    with pytest.raises(ValueError, match=r"which speakers its 10 channels are for; keep up to 6$"):
-        read(tmp_path / "a.wav")
+    assert read_audio(tmp_path / "a.wav")[2].name == "discrete 10"
+    with pytest.raises(ValueError, match="no rule to mix discrete 10 to stereo"):
+        read(tmp_path / "a.wav", downmix=STEREO)
 
 
 def test_the_default_track_is_taken_and_named(tmp_path):
@@ -534,7 +536,6 @@ REFUSED = {
     "*early-eof*": "cut off",
     "*incomplete-chunk*": "cut off",
     "*inconsistent*": "inconsistent",
-    "*-[67].1.flac": "not supported",
     "*5S-[345]?bit.wav": "bit depth",
 }
 

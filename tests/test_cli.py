@@ -342,7 +342,7 @@ def test_clashes_are_caught_before_any_work(refuses, loads, tmp_path):
     refuses("encode a.wav -o a.wav --force", "is the input")
     refuses("encode absent.wav", "absent.wav: No such file")
     refuses("encode a.wav --bitrate 500", "kbit/s")
-    refuses("encode a.wav --layout 7.1", "mono, stereo, 5.1")
+    refuses("encode a.wav --layout 9.9", "mono, stereo, 5.1")
     refuses("decode . -o out", "has no .vcn files")
     refuses("decode a.wav -o b.mp3", "wav, flac")
     refuses("decode a.wav -o b.flac --bit-depth float", "24, 16")
@@ -385,7 +385,7 @@ def test_the_command_names_the_option_that_helps_and_the_library_does_not(refuse
     with (tmp_path / "tags.flac").open("wb") as file, AudioWriter(file, 8000, MONO, flac, tags) as writer:
         writer.write(np.zeros((1, 80)))
     refuses("encode wide.wav --layout mono", "--layout names the channels")
-    for name, option in {"wide.wav": "--downmix", "cut.wav": "--recover", "tags.flac": "--no-tags"}.items():
+    for name, option in {"cut.wav": "--recover", "tags.flac": "--no-tags"}.items():
         refuses(f"encode {name}", f"; {option}")
         with pytest.raises(ValueError) as caught:
             encode_file(codec, name, "a.vcn")
@@ -398,8 +398,8 @@ def test_damage_is_located_and_recovery_keeps_the_timing(run, refuses, tmp_path)
     data = bytearray((tmp_path / "a.vcn").read_bytes())
     data[1500] ^= 4
     (tmp_path / "a.vcn").write_bytes(data)
-    refuses("decode a.vcn -o b.wav", "at byte 1038 (1.00 s); --recover")
-    refuses("info a.vcn", "at byte 1038 (1.00 s)")
+    refuses("decode a.vcn -o b.wav", "at byte 1041 (1.00 s); --recover")
+    refuses("info a.vcn", "at byte 1041 (1.00 s)")
     assert "1.00 s to 2.00 s is lost" in run("decode a.vcn -o b.wav --recover")[1]
     decoded = samples_of("b.wav")
     assert decoded.shape == audio.shape

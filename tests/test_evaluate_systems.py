@@ -66,7 +66,9 @@ def test_vcnac_is_charged_for_its_whole_file(source_in, tiny_model):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_opus_returns_every_channel_in_place_and_on_time(layout, source_in):
     source = source_in(layout, 0.5, 44_100)
-    decoded = coded_by(f"opus:{96 * source.signal.layout.coded.channels}", source).signal.audio
+    decoded = coded_by(
+        f"opus:{96 * max(source.signal.layout.coded.channels, source.signal.layout.channels)}", source
+    ).signal.audio
     assert min(map(si_sdr, source.signal.audio, decoded)) > 12
 
 

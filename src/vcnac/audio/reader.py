@@ -17,7 +17,8 @@ from vcnac.audio.gaps import GapFiller
 from vcnac.audio.length import StatedLength
 from vcnac.audio.tags import read_tags
 from vcnac.dsp.blocks import regroup
-from vcnac.layouts import Layout, speaker_map, stored_layout
+from vcnac.layouts import Layout
+from vcnac.layouts.sources import speaker_map, stored_layout
 from vcnac.storage.pipes import can_seek
 
 _AMR_PAUSE_BYTES = 6  # A frame of speech has at least 13.
@@ -27,7 +28,7 @@ _AMR_FRAME_RATE = 50
 @dataclass(frozen=True)
 class ReadOptions:
     track: int | None = None  # Counts the file's audio tracks, from 1. None takes its default one.
-    layout: Layout | None = None  # What the channels are, whatever the file says.
+    layout: Layout | str | None = None  # What the channels are, whatever the file says.
     film_order: bool = False  # The channels are stored as L C R Ls Rs LFE.
     downmix: Layout | None = None
     recover: bool = False  # Skip damage, listing it in `warnings`, instead of raising.

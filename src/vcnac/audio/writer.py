@@ -17,6 +17,7 @@ _ENCODERS = {
     "flac": {"24": "flac", "16": "flac"},
 }
 _SAMPLE_FORMATS = {"float": "flt", "16": "s16", "24": "s32", "32": "s32"}
+_MOST_FLAC_CHANNELS = 8
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class AudioWriter(AbstractContextManager["AudioWriter"]):
         """A file that is not `labelled` names no speakers, for channels that are not in WAV order."""
         if not labelled and file_format.name != "wav":
             raise ValueError(f"{file_format.name} has a fixed channel order; write WAV for another")
-        self._av_layout = layout.name if labelled else f"{layout.channels} channels"
+        if file_format.name == "flac" and layout.channels > _MOST_FLAC_CHANNELS:
+            raise ValueError(f"FLAC holds up to {_MOST_FLAC_CHANNELS} channels; write {layout.name} as WAV")
+        self._av_layout = layout.ffmpeg_name if labelled else f"{layout.channels} channels"
         self.clipped_samples = 0
         self._file, self._layout, self._depth = Outlet(file), layout, file_format.depth
         # "bitexact" keeps FFmpeg's version out of the tags.

@@ -50,15 +50,19 @@ def encode(
     from vcnac.container import TagsTooLargeError
     from vcnac.errors import DamagedFileError
     from vcnac.files import encode_file
-    from vcnac.layouts import ChannelCountError, NeedsDownmixError, layout_named
+    from vcnac.layouts import ChannelCountError, layout_named
+    from vcnac.layouts.names import check_layout_name
+    from vcnac.layouts.sources import UnknownChannelsError
     from vcnac.storage.folders import check_outputs
 
     codebooks = chosen_codebooks(bitrate, codebooks)
     check_codebooks(codebooks)
     check_effort(effort)
+    if layout:
+        check_layout_name(layout)
     options = ReadOptions(
         track=track,
-        layout=layout_named(layout) if layout else None,
+        layout=layout,
         downmix=layout_named(downmix) if downmix else None,
         film_order=film_order,
         recover=recover,
@@ -75,7 +79,7 @@ def encode(
     advice: Advice = {
         DamagedFileError: "--recover encodes what can be read",
         ChannelCountError: "--layout names the channels, --downmix mixes them",
-        NeedsDownmixError: "--downmix 5.1 mixes it down",
+        UnknownChannelsError: "--layout discrete codes the channels as they are",
         TagsTooLargeError: "--no-tags leaves them out",
     }
     run(

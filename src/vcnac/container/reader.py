@@ -7,8 +7,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from vcnac.container import records
-from vcnac.container.records import END_BYTES, HEADER_BYTES, Block, End
-from vcnac.dsp.rates import FRAME_RATE, bitrate_of, frame_count
+from vcnac.container.extras import parse_extras
+from vcnac.container.header import MAGIC, header_length, parse_header
+from vcnac.container.records import END_BYTES, Block, End, read_up_to
+from vcnac.dsp.rates import FRAME_RATE, frame_bits
 from vcnac.errors import DamagedFileError
 from vcnac.storage.pipes import can_seek
 
@@ -16,28 +18,34 @@ from vcnac.storage.pipes import can_seek
 class Reader:
     """Reads a file or a pipe once, and raises DamagedFileError at the first fault that it meets.
 
-    `samples` is known at once in a whole file that can seek, and otherwise after the last block.
+    `samples` and `clipped` are known at once in a whole file that can seek, or else after the last block.
     """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        header_bytes = records.read_up_to(file, HEADER_BYTES)
-        self.header, tag_bytes = records.parse_header(header_bytes)
-        self._seed = records.seed_of(header_bytes)
-        self.position = HEADER_BYTES + tag_bytes
-        tags = records.parse_tags(records.read_up_to(file, tag_bytes), self._seed) if tag_bytes else {}
-        if tags is None:
+        start = read_up_to(file, len(MAGIC) + 1)
+        self._preamble = preamble = parse_header(start + read_up_to(file, header_length(start) - len(start)))
+        self.header, self.version, self.extra_bytes = preamble.header, preamble.version, preamble.extra_bytes
+        self.position = preamble.header_bytes + self.extra_bytes
+        if not parse_extras(read_up_to(file, self.extra_bytes), preamble):
             raise DamagedFileError(
-                f"damaged or cut off in the tags, bytes {HEADER_BYTES} to {self.position - 1}"
+                f"damaged or cut off in the tags, bytes {preamble.header_bytes} to {self.position - 1}"
             )
-        self.header.tags.update(tags)
-        self.samples = self._look_at_end() if can_seek(file) else None
+        self._end = self._look_at_end() if can_seek(file) else None
+
+    @property
+    def samples(self) -> int | None:
+        return self._end.samples if self._end else None
+
+    @property
+    def clipped(self) -> bool:
+        """Whether the source is known to have been clipped at full scale."""
+        return self._end is not None and self._end.clipped
 
     def tokens(self, first_frame: int = 0) -> Iterator[np.ndarray]:
-        """Tokens [codebooks, frames] from `first_frame` on, a block at a time."""
+        """Tokens of `header.shape` from `first_frame` on, a block at a time. A lead-in counts too."""
         for block in self.blocks(first_frame):
-            tokens = records.unpack(block.payload, self.header.codebooks, block.frames)
-            yield tokens[:, max(0, first_frame - block.first_frame) :]
+            yield block.tokens(self.header)[..., max(0, first_frame - block.first_frame) :]
 
     def blocks(self, first_frame: int = 0) -> Iterator[Block]:
         """Verified blocks, starting with the one that holds `first_frame`."""
@@ -45,21 +53,21 @@ class Reader:
         while isinstance(record := self._next_record(frame), Block):
             if record.first_frame != frame:
                 raise self._damage("a block is missing or out of order", frame)
-            self.position += self.header.block_bytes(record.frames)
+            self.position += len(record.data)
             frame += record.frames
             if frame > first_frame:
                 yield record
-        if frame_count(record.samples, self.header.sample_rate) != frame:
+        if self.header.frames_for(record.samples) != frame or record.position not in (None, self.position):
             raise self._damage("the blocks do not add up to the stated length", frame)
-        self.samples = record.samples
-        self.position += END_BYTES
-        if more := records.read_up_to(self._file, len(records.MAGIC)):
-            what = "another .vcn file" if more == records.MAGIC else "data"
+        self._end = record
+        self.position += END_BYTES[self.version]
+        if more := read_up_to(self._file, len(MAGIC)):
+            what = "another .vcn file" if more == MAGIC else "data"
             raise self._damage(f"there is {what} after the end", frame)
 
     def _next_record(self, frame: int) -> Block | End:
         try:
-            record = records.read_record(self._file, self.header, self._seed)
+            record = records.read_record(self._file, self._preamble)
         except EOFError:
             raise self._damage("cut off in the block", frame) from None
         if record is None:
@@ -67,50 +75,73 @@ class Reader:
         return record
 
     def _seek_towards(self, frame: int) -> int:
-        if self.samples is None:
+        """Moves to a block that starts no later than `frame`, and returns its first frame."""
+        if self._end is None:
             return 0
-        frame = min(frame, frame_count(self.samples, self.header.sample_rate))
-        blocks = frame // self.header.block_frames
-        distance = blocks * self.header.block_bytes(self.header.block_frames)
-        self._file.seek(distance, io.SEEK_CUR)
+        header, start = self.header, self._file.tell()
+        blocks = min(frame, header.frames_for(self._end.samples)) // header.block_frames
+        frame, distance = blocks * header.block_frames, blocks * records.least_block_bytes(header)
+        if header.varies and frame:
+            frame, distance = self._bisect(frame)
+        self._file.seek(start + distance)
         self.position += distance
-        return blocks * self.header.block_frames
+        return frame
 
-    def _look_at_end(self) -> int | None:
-        """The stated length, if the end record is intact and the file has the size that goes with it."""
-        start = self._file.tell()
-        end = self._file.seek(0, io.SEEK_END) - END_BYTES
-        self._file.seek(max(start, end))
-        data = records.read_up_to(self._file, END_BYTES)
+    def _bisect(self, frame: int) -> tuple[int, int]:
+        """The last intact block that starts by `frame`: its first frame, and how far ahead it lies."""
+        start, found = self._file.tell(), (0, 0)
+        low, high = 0, self._file.seek(0, io.SEEK_END) - start
+        window = 4 * records.block_bytes(self.header, self.header.block_frames)  # Two blocks, with counts.
+        while low < high and found[0] < frame:
+            middle = self._file.seek(start + (low + high) // 2) - start
+            nearby = records.intact_records(read_up_to(self._file, window), self._preamble)
+            record, stop = next(nearby, (None, 0))
+            if isinstance(record, Block) and record.first_frame <= frame:
+                found, low = (record.first_frame, middle + stop - len(record.data)), middle + stop
+            else:
+                high = middle
+        return found
+
+    def _look_at_end(self) -> End | None:
+        """The end record, if it is intact and the file has the size that goes with it."""
+        start, header = self._file.tell(), self.header
+        size = self._file.seek(0, io.SEEK_END) - END_BYTES[self.version] - start
+        self._file.seek(start + max(0, size))
+        data = read_up_to(self._file, END_BYTES[self.version])
         self._file.seek(start)
-        if end < start or not (record := records.parse_end(data, self._seed)):
+        if size < 0 or not (end := records.parse_end(data, self._preamble)):
             return None
-        header, samples = self.header, record.samples
-        blocks, rest = divmod(frame_count(samples, header.sample_rate), header.block_frames)
-        size = blocks * header.block_bytes(header.block_frames) + (header.block_bytes(rest) if rest else 0)
-        return samples if size == end - start else None
+        blocks, rest = divmod(header.frames_for(end.samples), header.block_frames)
+        left = size - blocks * records.least_block_bytes(header)
+        if header.varies:
+            return end if left >= 0 and end.position == self.position + size else None
+        return end if left == (rest and records.block_bytes(header, rest)) else None
 
     def _damage(self, problem: str, frame: int) -> DamagedFileError:
-        return DamagedFileError(f"{problem} at byte {self.position} ({frame / FRAME_RATE:.2f} s)")
+        seconds = max(0, frame - self.header.lead_in) / FRAME_RATE
+        return DamagedFileError(f"{problem} at byte {self.position} ({seconds:.2f} s)")
 
 
 def describe(file: BinaryIO) -> dict[str, Any]:
     """Verify a whole file, and say what it holds."""
-    reader = Reader(file)
-    frames = sum(block.frames for block in reader.blocks())
+    reader, frames, bits = Reader(file), 0, 0
+    for block in reader.blocks():
+        frames, bits = frames + block.frames, bits + int(frame_bits(block.counts).sum())
     header, samples = reader.header, reader.samples or 0
     seconds = samples / header.sample_rate
     return {
-        "version": records.VERSION,
+        "version": reader.version,
         "model": header.model_id,
         "layout": header.layout.name,
         "channels": header.layout.channels,
+        "groups": header.groups,
         "sample_rate": header.sample_rate,
         "samples": samples,
         "duration": seconds,
         "frames": frames,
         "codebooks": header.codebooks,
-        "bitrate": bitrate_of(header.codebooks),
+        "varies": header.varies,
+        "bitrate": bits * FRAME_RATE / (1000 * frames) if frames else 0.0,
         "file_bitrate": 8 * reader.position / seconds / 1000 if seconds else 0.0,
         "bytes": reader.position,
         "tags": header.tags,

@@ -3,19 +3,24 @@
 import io
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise, product
 
 import numpy as np
 
 from vcnac.container import records
-from vcnac.container.records import HEADER_BYTES, Block, End, Header
+from vcnac.container.checksums import is_intact
+from vcnac.container.extras import parse_extras
+from vcnac.container.header import HEADER_BYTES, MAGIC, Header, header_length, parse_header
+from vcnac.container.reader import describe
+from vcnac.container.records import Block, End
 from vcnac.container.writer import Writer
-from vcnac.dsp.rates import FRAME_RATE, frame_count, sample_count
+from vcnac.dsp.rates import FRAME_RATE, PAD, sample_count
 
 # Without a limit, a few bytes claiming a far-off position would decode to years of silence.
 MAX_MISSING_SECONDS = 3600
+MAX_MISSING_BYTES = 1 << 27
+_LONGEST_HEADER = max(HEADER_BYTES.values())
 
 
 @dataclass
@@ -33,11 +38,12 @@ class _Recording:
         if self.end:
             return self.end.samples
         last = max(self.blocks)
-        return sample_count(last + self.blocks[last].frames, self.header.sample_rate)
+        frames = last + self.blocks[last].frames - self.header.lead_in
+        return sample_count(max(0, frames), self.header.sample_rate)
 
     @property
     def frames(self) -> int:
-        return frame_count(self.samples, self.header.sample_rate)
+        return self.header.frames_for(self.samples)
 
     def contradicts(self, record: Block | End) -> bool:
         """Files with equal headers have interchangeable checksums, so only this tells them apart."""
@@ -46,7 +52,7 @@ class _Recording:
             return is_past_the_end or self.blocks.get(record.first_frame, record) != record
         if self.end:
             return self.end != record
-        return frame_count(record.samples, self.header.sample_rate) <= max(self.blocks, default=-1)
+        return self.header.frames_for(record.samples) <= max(self.blocks, default=-1)
 
 
 def recover(data: bytes) -> tuple[bytes, list[str]]:
@@ -76,15 +82,23 @@ def recover(data: bytes) -> tuple[bytes, list[str]]:
         label = f"recording {number}: " if is_joined else ""
         problems += [label + problem for problem in [*recording.problems, *_losses(recording)]]
     problems += unread
-    if not problems and rebuilt != data:
+    if not problems and not _is_valid(data):
         problems.append("there were stray bytes or misplaced blocks, but every block is intact")
     return rebuilt, problems
 
 
+def _is_valid(data: bytes) -> bool:
+    try:
+        describe(io.BytesIO(data))
+    except ValueError:
+        return False
+    return True
+
+
 def split_joined(data: bytes) -> list[bytes]:
     """`data`, cut before each intact header."""
-    marks = (found.start() for found in re.finditer(re.escape(records.MAGIC), data))
-    starts = [start for start in marks if start and records.is_intact(data[start : start + HEADER_BYTES])]
+    marks = (found.start() for found in re.finditer(re.escape(MAGIC), data))
+    starts = [start for start in marks if start and _is_header(data[start : start + _LONGEST_HEADER])]
     return [data[start:stop] for start, stop in pairwise([0, *starts, len(data)])]
 
 
@@ -95,7 +109,7 @@ def _recordings_in(data: bytes) -> list[_Recording]:
         recordings, used = _under_first_header(data)
         found += recordings
         data = data[used:]
-        if not recordings[-1].end or not _has_header(data):
+        if not recordings[-1].end or not _is_header(_mended(data)):
             break
     if data and found[-1].end:
         found[-1].problems.append(f"the {len(data)} bytes after its end cannot be read, and are left out")
@@ -104,27 +118,27 @@ def _recordings_in(data: bytes) -> list[_Recording]:
     return found
 
 
-def _has_header(data: bytes) -> bool:
-    return len(data) > HEADER_BYTES and records.is_intact(_mended(data[:HEADER_BYTES]))
+def _is_header(start: bytes) -> bool:
+    return start.startswith(MAGIC) and is_intact(start[: header_length(start)])
 
 
 def _under_first_header(data: bytes) -> tuple[list[_Recording], int]:
     """The recordings whose checksums go with the first header, and where their last record ends."""
     problems = []
-    header_bytes = _mended(data[:HEADER_BYTES])
-    header, tag_bytes = records.parse_header(header_bytes)
-    seed = records.seed_of(header_bytes)
-    if not data.startswith(header_bytes):
+    mended = _mended(data)
+    preamble = parse_header(mended)
+    header, start = preamble.header, preamble.header_bytes
+    if not data.startswith(mended):
         problems.append("a damaged byte in the header was mended")
-    tags = records.parse_tags(data[HEADER_BYTES : HEADER_BYTES + tag_bytes], seed) if tag_bytes else {}
-    if tags is None:
-        problems.append("the tags are lost")
-    header.tags.update(tags or {})
+    if not parse_extras(data[start : start + preamble.extra_bytes], preamble):
+        is_any_left = header.tags or header.details or header.pictures
+        problems.append(f"{'some of ' if is_any_left else ''}the tags are lost")
 
     recordings, used = [_Recording(header, problems)], 0
-    for record, used in _intact_records(data, header, seed):  # noqa: B007
+    for record, used in records.intact_records(data, preamble):  # noqa: B007
         if recordings[-1].contradicts(record):
-            recordings.append(_Recording(replace(header, tags={}), ["the header is damaged or lost"]))
+            bare = replace(header, tags={}, details={}, pictures=[])
+            recordings.append(_Recording(bare, ["the header is damaged or lost"]))
         if isinstance(record, Block):
             recordings[-1].blocks[record.first_frame] = record
         else:
@@ -132,47 +146,36 @@ def _under_first_header(data: bytes) -> tuple[list[_Recording], int]:
     return recordings, used
 
 
-def _mended(header_bytes: bytes) -> bytes:
+def _mended(data: bytes) -> bytes:
     """Nothing decodes without the header, and it is short enough to try every change of one byte."""
-    for position, value in product(range(len(header_bytes)), range(256)):
-        candidate = header_bytes[:position] + bytes([value]) + header_bytes[position + 1 :]
-        if records.is_intact(candidate):
+    start = data[:_LONGEST_HEADER]
+    for position, value in product(range(len(start)), range(256)):
+        if _is_header(candidate := start[:position] + bytes([value]) + start[position + 1 :]):
             return candidate
-    return header_bytes
-
-
-def _intact_records(data: bytes, header: Header, seed: int) -> Iterator[tuple[Block | End, int]]:
-    """Each record whose checksum holds, and where it ends."""
-    file = io.BytesIO(data)
-    position = HEADER_BYTES
-    while (position := data.find(records.BLOCK_MARK[:1], position)) >= 0:
-        file.seek(position)
-        record = None
-        with suppress(EOFError):
-            record = records.read_record(file, header, seed)
-        position = file.tell() if record else position + 1
-        if record:
-            yield record, position
+    return start
 
 
 def _check_room(recordings: list[_Recording], size: int) -> None:
-    room = max(
-        size // header.block_bytes(header.block_frames) * header.block_frames
-        for header in (recording.header for recording in recordings)
-    )
+    headers = [recording.header for recording in recordings]
+    room = max(size // records.least_block_bytes(header) * header.block_frames for header in headers)
     if sum(recording.frames for recording in recordings) - room > MAX_MISSING_SECONDS * FRAME_RATE:
         raise ValueError(f"the file claims over {MAX_MISSING_SECONDS} s more audio than it has room for")
+    sizes = (r.frames // r.header.block_frames * records.least_block_bytes(r.header) for r in recordings)
+    if sum(sizes) - size > MAX_MISSING_BYTES:
+        raise ValueError(
+            f"the file claims over {MAX_MISSING_BYTES >> 20} MiB more audio than it has room for"
+        )
 
 
 def _rebuilt(recording: _Recording) -> bytes:
     header, frames, file = recording.header, recording.frames, io.BytesIO()
     writer = Writer(file, header)
     for start in range(0, frames, header.block_frames):
-        tokens = np.zeros((header.codebooks, header.block_frames), np.int64)  # These decode to silence.
+        tokens = np.full(header.shape(header.block_frames), PAD if header.varies else 0)  # Silence.
         if block := recording.blocks.get(start):
-            tokens[:, : block.frames] = records.unpack(block.payload, header.codebooks, block.frames)
-        writer.write(tokens[:, : frames - start])
-    writer.finish(recording.samples)
+            tokens[..., : block.frames] = block.tokens(header)
+        writer.write(tokens[..., : frames - start])
+    writer.finish(recording.samples, recording.end is not None and recording.end.clipped)
     return file.getvalue()
 
 
@@ -180,8 +183,9 @@ def _losses(recording: _Recording) -> Iterator[str]:
     header, frames = recording.header, recording.frames
     if not recording.end:
         yield f"the end is lost, so the audio stops at {recording.samples / header.sample_rate:.2f} s"
-    for is_intact, run in groupby(range(0, frames, header.block_frames), key=recording.blocks.__contains__):
-        if not is_intact:
+    for is_kept, run in groupby(range(0, frames, header.block_frames), key=recording.blocks.__contains__):
+        if not is_kept:
             lost = list(run)
-            first, last = lost[0], min(lost[-1] + header.block_frames, frames)
+            first = max(0, lost[0] - header.lead_in)
+            last = max(0, min(lost[-1] + header.block_frames, frames) - header.lead_in)
             yield f"{first / FRAME_RATE:.2f} s to {last / FRAME_RATE:.2f} s is lost, and left silent"

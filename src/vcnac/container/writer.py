@@ -5,8 +5,9 @@ from typing import BinaryIO
 import numpy as np
 
 from vcnac.container import records
-from vcnac.container.records import Header
-from vcnac.dsp.rates import frame_count
+from vcnac.container.checksums import CHECKSUM_BYTES, sealed
+from vcnac.container.extras import format_extras
+from vcnac.container.header import Header, format_header, parse_header
 
 
 class Writer:
@@ -16,30 +17,33 @@ class Writer:
         self.header, self.size = header, 0
         self._file = file
         self._frames_written = 0
-        self._waiting = np.zeros((header.codebooks, 0), np.int64)
-        start = records.format_header(header)
-        self._seed = records.seed_of(start)
-        self._emit(start)
+        self._waiting = np.zeros(header.shape(0), np.int64)
+        extras = format_extras(header)
+        self.extra_bytes = sum(len(part) + CHECKSUM_BYTES for part in extras)
+        """What the tags, details and pictures take."""
+        start = format_header(header, self.extra_bytes)
+        self._preamble = parse_header(start)
+        self._emit(b"".join([start, *(sealed(part, self._preamble.seed) for part in extras)]))
 
     def write(self, tokens: np.ndarray) -> None:
-        """Append integer tokens [codebooks, frames]."""
-        self._waiting = np.concatenate([self._waiting, tokens], axis=1)
-        while self._waiting.shape[1] >= self.header.block_frames:
+        """Append integer tokens of `header.shape`, with PAD after a frame's last if the header `varies`."""
+        self._waiting = np.concatenate([self._waiting, tokens], axis=-1)
+        while self._waiting.shape[-1] >= self.header.block_frames:
             self._write_block()
 
-    def finish(self, samples: int) -> None:
-        """End the file with the audio's exact length."""
-        frames = self._frames_written + self._waiting.shape[1]
-        if frames != frame_count(samples, self.header.sample_rate):
+    def finish(self, samples: int, clipped: bool = False) -> None:
+        """End the file with the audio's exact length, and whether its source was clipped at full scale."""
+        frames = self._frames_written + self._waiting.shape[-1]
+        if frames != self.header.frames_for(samples):
             raise ValueError(f"{samples} samples at {self.header.sample_rate} Hz are not {frames} frames")
         if self._waiting.size:
             self._write_block()
-        self._emit(records.format_end(samples, self._seed))
+        self._emit(records.format_end(records.End(samples, self.size, clipped), self._preamble))
 
     def _write_block(self) -> None:
-        tokens, self._waiting = np.split(self._waiting, [self.header.block_frames], axis=1)
-        self._emit(records.format_block(self._frames_written, tokens, self._seed))
-        self._frames_written += tokens.shape[1]
+        tokens, self._waiting = np.split(self._waiting, [self.header.block_frames], axis=-1)
+        self._emit(records.format_block(self._frames_written, tokens, self._preamble))
+        self._frames_written += tokens.shape[-1]
 
     def _emit(self, data: bytes) -> None:
         self._file.write(data)

@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral, Real
+from typing import Any
 
 SAMPLE_RATE = 48_000
 FRAME_RATE = 25
@@ -15,6 +16,23 @@ DEFAULT_CODEBOOKS = 26
 CODEBOOK_CEILING = 1024
 """No model may have more. Each has its own limit, and no sound depends on this one."""
 DEFAULT_EFFORT, MAX_EFFORT = 1, 32
+PAD = -100
+"""Stands where there is no token. PyTorch's `cross_entropy` ignores this target."""
+
+
+def token_shape(groups: int, codebooks: int, frames: int) -> tuple[int, ...]:
+    """A layout of one group has no axis for them."""
+    return (codebooks, frames) if groups == 1 else (groups, codebooks, frames)
+
+
+def counts_of(tokens: Any) -> Any:
+    """How many tokens [..., frames] each frame of an array or tensor [..., codebooks, frames] has."""
+    return (tokens != PAD).sum(-2)
+
+
+def frame_bits(counts: Any) -> Any:
+    """What a frame of so many tokens takes, for one count or an array or tensor of them."""
+    return counts * TOKEN_BITS + (counts > 0) * (FIRST_TOKEN_BITS - TOKEN_BITS)
 
 
 def token_bits(codebooks: int) -> list[int]:
@@ -27,8 +45,8 @@ def codebook_sizes(codebooks: int) -> list[int]:
 
 
 def bitrate_of(codebooks: int) -> float:
-    """In kbit/s, over all channels together."""
-    return (FIRST_TOKEN_BITS + (codebooks - 1) * TOKEN_BITS) * FRAME_RATE / 1000
+    """Of one group, in kbit/s."""
+    return float(frame_bits(codebooks) * FRAME_RATE / 1000)
 
 
 def frame_count(samples: int, sample_rate: int) -> int:

@@ -18,7 +18,7 @@ from vcnac.dsp import rates
 from vcnac.evaluate import libopus
 from vcnac.evaluate.signals import MAX_DELAY_SECONDS, Original, Signal
 from vcnac.files import decode_file, encode_file
-from vcnac.layouts import mix_matrix, pick_matrix
+from vcnac.layouts import Group, Kind, Layout, groups_of, layout_named, mix_matrix
 
 PADDING_SECONDS = 0.25
 
@@ -89,13 +89,25 @@ class Opus(System):
 
     def code(self, source: Original) -> Coded:
         clip = source.signal
-        carrier = clip.layout if clip.layout.name in libopus.LAYOUTS else clip.layout.coded
         # Given 16 kHz speech at 48 kHz, libopus would spend bits on the empty band.
         rate = next((rate for rate in libopus.INPUT_RATES if rate >= clip.sample_rate), libopus.OUTPUT_RATE)
-        audio = mix_matrix(clip.layout, carrier) @ clip.at(rate)
-        packets = libopus.encode(audio, rate, carrier, self._bitrate, **self._options)
-        decoded = pick_matrix(carrier, clip.layout) @ libopus.decode(packets)
-        return Coded(clip.with_audio(decoded, libopus.OUTPUT_RATE), 8 * sum(map(len, packets.payloads)))
+        audio, groups = clip.at(rate), _opus_groups(clip.layout)
+        each = self._bitrate / sum(group.coded.channels for group in groups)
+        parts, bits = [], 0
+        for group in groups:
+            bitrate = each * group.coded.channels
+            packets = libopus.encode(group.gains_in @ audio, rate, group.coded, bitrate, **self._options)
+            parts.append(group.gains_out @ libopus.decode(packets))
+            bits += 8 * sum(map(len, packets.payloads))
+        return Coded(clip.with_audio(np.sum(parts, axis=0), libopus.OUTPUT_RATE), bits)
+
+
+def _opus_groups(layout: Layout) -> tuple[Group, ...]:
+    """Speakers ride as they do in VCNAC. Ambisonics gets a stream a channel, as in mapping family 2."""
+    if layout.name in libopus.LAYOUTS:
+        same = mix_matrix(layout, layout)
+        return (Group(layout, same, same),)
+    return groups_of(layout if layout.kind == Kind.SPEAKERS else layout_named(Kind.DISCRETE, layout.channels))
 
 
 class Folder(System):

@@ -16,7 +16,7 @@ from vcnac.audio import AudioWriter, FileFormat
 from vcnac.audio.headroom import fit_full_scale
 from vcnac.audio.stems import stem_paths
 from vcnac.dsp.blocks import excerpt, regroup
-from vcnac.dsp.rates import FRAME_RATE, bitrate_of, check_sample_rate
+from vcnac.dsp.rates import FRAME_RATE, bitrate_of, check_sample_rate, sample_count
 from vcnac.files.job import Progress, Report, as_path, check_not_input, file_steps, is_stored, open_output
 from vcnac.layouts import MONO, SURROUND, ChannelCountError, Layout, mix_matrix
 from vcnac.runtime.prefetch import one_behind
@@ -118,7 +118,8 @@ def read_codes(source: str | Path | BinaryIO) -> "Codes":
     with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
         reader = container.Reader(file)
         header = reader.header
-        tokens = np.concatenate([np.zeros((header.codebooks, 0), np.int64), *reader.tokens()], axis=1)
+        tokens = np.concatenate([np.zeros(header.shape(0), np.int64), *reader.tokens()], axis=-1)
+    tokens = tokens[..., header.lead_in : tokens.shape[-1] - header.lead_out]
     return Codes(tokens, header.layout, header.sample_rate, reader.samples, header.model_id)
 
 
@@ -216,6 +217,7 @@ def _excerpt(
 ) -> Iterator[np.ndarray]:
     """`count` samples from sample `start`, or all that are left."""
     # The decoder needs a run-up, and a whole second is where the grids of all sample rates meet.
+    start += sample_count(reader.header.lead_in, rate)
     first_second = max(0, math.floor(start / rate - codec.context_frames / FRAME_RATE))
     skip = start - first_second * rate
     stop = count and skip + count
@@ -234,13 +236,13 @@ def _audio_from(
             step, gather = min(step, wanted // rate + 2), 1
         blocks = regroup(blocks, step * FRAME_RATE)
     decoder = codec.decoder(rate, header.layout, layout, first_frame, gather=gather)
-    # Any frame may prove to be the last, and partly empty, so a frame's worth is always held back.
-    frame_samples = rate // FRAME_RATE + 1
+    # Any frame may prove to be the last, and partly empty, so that and the lead-out are always held back.
+    doubtful = sample_count(1 + header.lead_out, rate) + 2
     held = np.zeros((layout.channels, 0), np.float32)
-    position = second * rate
+    position = second * rate - sample_count(header.lead_in, rate)
     for tokens in blocks:
         audio = np.concatenate([held, decoder.push(tokens).numpy()], axis=1)
-        ready, held = audio[:, :-frame_samples], audio[:, -frame_samples:]
+        ready, held = audio[:, :-doubtful], audio[:, -doubtful:]
         position += ready.shape[1]
         yield ready
     if (length := _length(reader, rate)) > position:

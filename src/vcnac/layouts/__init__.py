@@ -1,0 +1,42 @@
+"""What an audio's channels are. See docs/layouts.md.
+
+names       the layouts, and what they are called
+mixing      the gains that play one layout on another
+ambisonics  the geometry of sound fields
+groups      how any layout rides in mono, stereo and 5.1
+sources     what a file's channels are taken for
+"""
+
+from vcnac.layouts.groups import Group, groups_of
+from vcnac.layouts.mixing import mix_matrix, pick_matrix
+from vcnac.layouts.names import (
+    LAYOUTS,
+    MONO,
+    STEM_NAMES,
+    STEREO,
+    SURROUND,
+    ChannelCountError,
+    Kind,
+    Layout,
+    layout_named,
+    layout_of,
+    stem_channel,
+)
+
+__all__ = [
+    "LAYOUTS",
+    "MONO",
+    "STEM_NAMES",
+    "STEREO",
+    "SURROUND",
+    "ChannelCountError",
+    "Group",
+    "Kind",
+    "Layout",
+    "groups_of",
+    "layout_named",
+    "layout_of",
+    "mix_matrix",
+    "pick_matrix",
+    "stem_channel",
+]

@@ -1,0 +1,66 @@
+"""The gains that play one layout on another."""
+
+import numpy as np
+
+from vcnac.layouts.ambisonics import from_ambix
+from vcnac.layouts.names import STEREO, Kind, Layout
+
+_FIELDS = (Kind.AMBISONIC, Kind.B_FORMAT)
+_SAME_SURROUND = {"BL": "SL", "BR": "SR", "SL": "BL", "SR": "BR"}
+
+# Where a speaker's sound goes when the target lacks it, at -3 dB a step. Chaining the steps gives
+# ITU-R BS.775: a surround reaches mono by way of its front speaker, at 0.5, and the LFE is dropped.
+_STAND_IN_GAIN = 0.5**0.5
+_STAND_INS: dict[str, tuple[str, ...]] = {
+    "FL": ("FC",),
+    "FR": ("FC",),
+    "FC": ("FL", "FR"),
+    "LFE": (),
+    "BL": ("FL",),
+    "BR": ("FR",),
+    "SL": ("FL",),
+    "SR": ("FR",),
+    "BC": ("BL", "BR"),
+    "FLC": ("FL", "FC"),
+    "FRC": ("FR", "FC"),
+    "LFE2": ("LFE",),
+    "TC": ("FC",),
+    **{f"T{below}": (below,) for below in ("FL", "FR", "FC", "BL", "BR", "BC", "SL", "SR")},
+    **{f"B{above}": (above,) for above in ("FL", "FR", "FC")},
+    **{f"{kind}{side}": (f"F{side}",) for kind in ("W", "D") for side in "LR"},
+    **{f"SD{side}": (f"S{side}",) for side in "LR"},
+}
+# From W and Y: cardioids that face left and right.
+_FIELD_TO_STEREO = np.array([[0.5, 0.5], [0.5, -0.5]])
+
+
+def mix_matrix(source: Layout, target: Layout) -> np.ndarray:
+    """Gains [target.channels, source.channels] that play `source` on `target`."""
+    if source == target:
+        return np.eye(source.channels, dtype=np.float32)
+    if source.kind in _FIELDS and target.kind != Kind.DISCRETE:
+        to_ambix = np.linalg.pinv(from_ambix(source))
+        gains = (
+            from_ambix(target) if target.kind in _FIELDS else mix_matrix(STEREO, target) @ _FIELD_TO_STEREO
+        )
+        return (gains @ np.eye(gains.shape[1], len(to_ambix)) @ to_ambix).astype(np.float32)
+    has_front = "FC" in target.speakers or {"FL", "FR"} <= set(target.speakers)
+    if not (has_front and set(source.speakers) <= _STAND_INS.keys()):
+        raise ValueError(f"there is no rule to mix {source.name} to {target.name}")
+    return np.stack([_gains(speaker, target) for speaker in source.speakers], axis=1)
+
+
+def pick_matrix(carrier: Layout, rider: Layout) -> np.ndarray:
+    """Gains that take back a layout that was placed in `carrier`, and drop the spare channels."""
+    return np.ascontiguousarray(mix_matrix(rider, carrier).T)
+
+
+def _gains(speaker: str, target: Layout) -> np.ndarray:
+    gains = np.zeros(target.channels, np.float32)
+    for equivalent in (speaker, _SAME_SURROUND.get(speaker)):
+        if equivalent in target.speakers:
+            gains[target.speakers.index(equivalent)] = 1
+            return gains
+    for stand_in in _STAND_INS[speaker]:
+        gains += _STAND_IN_GAIN * _gains(stand_in, target)
+    return gains
