@@ -270,10 +270,35 @@ def test_joined_matroska_files_are_read_end_to_end(tmp_path):
     assert {read(source)[0].shape for source in every_way(tmp_path / "a.mka", 2 * data)} == {(1, 2 * RATE)}
 
 
-def test_joined_wav_files_are_refused(tmp_path):
-    for source in every_way(tmp_path / "a.wav", 2 * wav_bytes(noise(1))):
-        with pytest.raises(ValueError, match="second WAV"):
+CODECS = {"wav": "pcm_s16le", "w64": "pcm_s16le", "avi": "pcm_s16le", "aiff": "pcm_s16be", "caf": "pcm_s16be"}
+CODECS |= {"m4a": "aac", "flv": "aac", "wma": "pcm_s16le", "wv": "wavpack", "tta": "tta"}
+
+
+@pytest.mark.parametrize(("suffix", "codec"), CODECS.items())
+def test_one_file_is_read_in_every_way_and_two_joined_are_refused(tmp_path, suffix, codec):
+    options = {"movflags": "faststart"} if suffix == "m4a" else {}
+    path = save(tmp_path / f"a.{suffix}", codec, (noise(1), "mono"), container_options=options)
+    data = path.read_bytes()
+    for source in every_way(path, data):
+        audio, reader = read(source)
+        assert audio.shape[1] == pytest.approx(RATE, abs=2048) and not reader.warnings
+    for source in every_way(path, 2 * data):
+        with pytest.raises(ValueError, match=r"second recording|more than its header"):
             read(source)
+    assert read(path, recover=True)[0].shape[1] >= audio.shape[1]
+
+
+@pytest.mark.parametrize(("name", "video"), [("a.flv", "flv"), ("a.wmv", "wmv2"), ("a.avi", "mpeg4")])
+def test_slides_that_outlast_their_sound_are_no_cut(tmp_path, name, video):
+    with av.open(str(tmp_path / name), "w") as film:
+        slides = film.add_stream(video, rate=1, width=32, height=32)
+        sound = film.add_stream("libmp3lame", rate=RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(noise(1), "flt", "mono")
+        frame.sample_rate, frame.pts = RATE, 0
+        film.mux(sound.encode(frame) + sound.encode(None))
+        for slide in [*(av.VideoFrame(32, 32, "yuv420p") for _ in range(4)), None]:
+            film.mux(slides.encode(slide))
+    assert read(tmp_path / name)[0].shape[1] == pytest.approx(RATE, abs=0.1 * RATE)
 
 
 @pytest.mark.parametrize("name", ["AIFF", "W64"])
@@ -458,11 +483,14 @@ def test_live_wav_gives_audio_within_a_second(depth):
         ("a.au", "pcm_s16be"),
         ("a.avi", "pcm_s16le"),
         ("a.mp3", "libmp3lame"),
+        ("a.flv", "aac"),
+        ("a.wma", "pcm_s16le"),
+        ("a.wv", "wavpack"),
     ],
 )
 def test_a_cut_file_is_refused_and_can_be_recovered(tmp_path, name, codec):
     path = save(tmp_path / name, codec, (noise(1, 3 * RATE), "mono"))
-    assert read(path)[0].shape == (1, 3 * RATE)
+    assert read(path)[0].shape[1] == pytest.approx(3 * RATE, abs=2048 * (name == "a.flv"))
     file, pipe, opened = every_way(path, path.read_bytes()[: path.stat().st_size * 2 // 3])
     for source in (file, opened) if name == "a.mp3" else (file, opened, pipe):
         with pytest.raises(ValueError, match="cut off"):

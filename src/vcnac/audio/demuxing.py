@@ -1,7 +1,6 @@
 """Opens a file or a pipe with FFmpeg, in the way that gets all of its audio, and promptly."""
 
 import io
-from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import nullcontext
 from io import BufferedReader
@@ -13,7 +12,7 @@ import av
 from av.container import InputContainer
 
 from vcnac.audio.chains import find_links, is_last_page, is_ogg_header
-from vcnac.audio.extent import audio_beyond, is_wav, read_header
+from vcnac.audio.extent import ASF, Leftovers, audio_beyond, is_wav, read_header
 from vcnac.audio.findings import Findings
 from vcnac.audio.proxies import Pipe
 from vcnac.storage.pipes import can_seek
@@ -32,7 +31,7 @@ _TAG_BYTES: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__vers
 def open_media(media: Any, **options: str) -> InputContainer:
     if not isinstance(media, str):  # Or FFmpeg would fetch whatever a playlist names.
         options["protocol_whitelist"] = "none"
-    return av.open(media, "r", container_options=options, **_TAG_BYTES)
+    return av.open(media, "r", container_options={"flv_full_metadata": "1", **options}, **_TAG_BYTES)
 
 
 def open_parts(source: Path | BufferedReader, findings: Findings) -> Parts:
@@ -42,7 +41,9 @@ def open_parts(source: Path | BufferedReader, findings: Findings) -> Parts:
             raise ValueError("the input is empty")
         if start.startswith(b"RIFX"):
             raise ValueError("big-endian WAV (RIFX) is not supported; convert it: sox in.wav -L out.wav")
-        parts = _stored(source, file, start, findings) if can_seek(file) else _piped(file, start, findings)
+        # FFmpeg hides the stated length of an ASF file whose size it can see to be wrong.
+        is_stored = can_seek(file) and not start.startswith(ASF)
+        parts = _stored(source, file, start, findings) if is_stored else _piped(file, start, findings)
         for part in parts:
             with part:
                 yield part
@@ -59,21 +60,26 @@ def _stored(source: Path | BufferedReader, file: BufferedReader, start: bytes, f
     file.seek(origin)
     if len(sizes) > 1:
         yield from (open_media(io.BytesIO(file.read(size))) for size in sizes)
-    else:  # FFmpeg would take the start of a relative "take:1.wav" for a protocol.
-        yield open_media(str(source.absolute()) if isinstance(source, Path) else file, **options)
+        return
+    # FFmpeg would take the start of a relative "take:1.wav" for a protocol.
+    yield open_media(str(source.absolute()) if isinstance(source, Path) else file, **options)
+    leftovers, used = Leftovers(start), min(findings.packets_end, stated or end)
+    file.seek(origin + used)
+    leftovers.check(leftovers.watch(iter(file.read1, b""), used), used, findings)
 
 
 def _piped(pipe: BufferedReader, start: bytes, findings: Findings) -> Parts:
+    leftovers = Leftovers(start)
     # `read1` hands over what a pipe holds, without waiting for a full buffer.
-    file: BufferedReader = BufferedReader(Pipe(chain([start], iter(lambda: pipe.read1(_STEP), b""))), _STEP)
+    pieces = leftovers.watch(chain([start], iter(lambda: pipe.read1(_STEP), b"")))
+    file: BufferedReader = BufferedReader(Pipe(pieces), _STEP)
     if links := find_links(file, start, findings):
         yield from (open_media(_seekable_if_short(link)) for link in links)
         return
     header, stated = read_header(file, start)
     rest = _up_to(stated - len(header), file, start, findings) if stated else iter(file.read1, b"")
     yield open_media(Pipe(chain([header], rest)), **(_LIVE_WAV if is_wav(start) else {}))
-    if stated:
-        deque(rest, 0)  # What FFmpeg left unread is judged too.
+    leftovers.check(chain(rest, pieces), min(findings.packets_end, stated or findings.packets_end), findings)
 
 
 def _up_to(left: int, file: BufferedReader, start: bytes, findings: Findings) -> Iterator[bytes]:
@@ -81,7 +87,6 @@ def _up_to(left: int, file: BufferedReader, start: bytes, findings: Findings) ->
         left -= len(piece)
         yield piece
     yield from audio_beyond(file, start, left, findings)
-    deque(iter(file.read1, b""), 0)  # The writer would fail if its closing tags were not taken.
 
 
 def _seekable_if_short(link: Iterator[bytes]) -> Pipe | io.BytesIO:

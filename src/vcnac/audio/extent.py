@@ -1,18 +1,53 @@
-"""The size that a header states against the bytes that came, where FFmpeg gives no length to go by."""
+"""A file's bytes against the size that its header states, and against what FFmpeg made use of."""
 
 import re
 import struct
+from collections import deque
 from collections.abc import Iterator
 from io import BufferedReader
 from itertools import chain, repeat
 
 from vcnac.audio.findings import Findings
 
+ASF = b"0&\xb2u\x8ef"
 # A program that writes WAV to a pipe cannot know the size, and claims 0 or one of these.
 _UNKNOWN_WAV_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
-_TAG_OR_CHUNK = re.compile(rb"ID3|TAG|APETAGEX|LYRICSBEGIN|[\w ]{4}...[\0-\3]|.{0,8}\Z", re.DOTALL)
+_TAG_OR_CHUNK = re.compile(rb"ID3|TAG|RIFF|RF64|APETAGEX|LYRICSBEGIN|[\w ]{4}...[\0-\3]|.{0,8}\Z", re.DOTALL)
+# How files begin, in the formats where FFmpeg stops at the end of the first one. Cover art can be HEIF.
+_OPENINGS = (
+    rb"WAVE(fmt |ds64|JUNK|bext)",
+    rb"FORM....AIF",
+    b"AVI LIST",
+    b"caff\0\1",
+    b"FLV\1",
+    b"NIST_1A",
+    b"TTA1",
+)
+_OPENINGS += (b"wvpk", b"riff\\.\x91\xcf", ASF, rb"ftyp(?<=\0\0\0.ftyp)(?!avi[fs]|hei|mif1)")
 _BLOCK = 2**16
 _SLOPPY_BYTES = 1024  # Some writers leave their own header out of the size.
+
+
+class Leftovers:
+    """Notices when FFmpeg stops short of a second recording, as in files joined by `cat`."""
+
+    def __init__(self, start: bytes) -> None:
+        patterns = (re.compile(opening, re.DOTALL) for opening in _OPENINGS)
+        self._opening, self._last = next((each for each in patterns if each.search(start[:16])), None), 0
+
+    def watch(self, pieces: Iterator[bytes], position: int = 0) -> Iterator[bytes]:
+        seen = b""
+        for piece in pieces:
+            seen, position = seen[-16:] + piece, position + len(piece)
+            for found in self._opening.finditer(seen) if self._opening else ():
+                self._last = position - len(seen) + found.start()
+            yield piece
+
+    def check(self, unseen: Iterator[bytes], used: int, findings: Findings) -> None:
+        """`unseen` is the rest of `watch`, and `used` is where FFmpeg's audio ended."""
+        deque(unseen, 0)  # Also, a pipe's writer would fail if its closing tags were not taken.
+        if self._last >= used > 0:
+            findings.note_damage(f"a second recording follows the first, after byte {used}")
 
 
 def is_wav(start: bytes) -> bool:
@@ -45,9 +80,7 @@ def audio_beyond(file: BufferedReader, start: bytes, missing: int, findings: Fin
     blanks = 0
     while (rest := file.read(_BLOCK)) == bytes(_BLOCK):
         blanks += 1
-    if b"WAVEfmt " in rest:
-        findings.note_damage("a second WAV file follows the first")
-    elif not _TAG_OR_CHUNK.match(rest.lstrip(b"\0")):
+    if not _TAG_OR_CHUNK.match(rest.lstrip(b"\0")):
         if is_wav(start):
             findings.warnings.append("it holds more audio than its header states, and all of it was read")
         elif start.startswith((b"FORM", b"riff")) and (blanks or len(rest) > _SLOPPY_BYTES):  # FFmpeg stops.

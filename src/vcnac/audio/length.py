@@ -6,31 +6,45 @@ import av
 import numpy as np
 from av.container import InputContainer
 
+from vcnac.audio.findings import Findings
+
 _EXACT_FORMATS = ("aiff", "au", "flac", "nistsphere", "tta", "wv")
 _SLACK_SECONDS = 0.25  # Lossy formats count their encoder's start-up and padding.
 _UNKNOWN_AVI_FRAMES = 2**30
 
 
 class StatedLength:
-    def __init__(self, container: InputContainer, stream: av.AudioStream) -> None:
+    def __init__(self, container: InputContainer, stream: av.AudioStream, findings: Findings) -> None:
         kind, codec = container.format.name.partition(",")[0], stream.codec_context.name
-        self._kind, self._codec, self._stream, self._end, self._places = kind, codec, stream, 0, set[object]()
+        self._kind, self._codec, self._stream, self._places = kind, codec, stream, set[object]()
+        self._findings, self._end, self._times = findings, 0.0, dict[int, int]()
         # An AVI's count is surest for its first stream, the picture.
-        self._clock = container.streams[0] if kind == "avi" else stream
+        clock = container.streams[0] if kind == "avi" else stream
         ticks = 0  # Elsewhere FFmpeg's duration is a guess from the bitrate.
-        if kind == "caf" or (kind == "avi" and self._clock.frames != _UNKNOWN_AVI_FRAMES):
-            ticks = self._clock.frames
+        if kind == "caf" or (kind == "avi" and clock.frames != _UNKNOWN_AVI_FRAMES):
+            ticks = clock.frames
         # An MP3 with a start delay has a header stating its length.
         elif kind in (*_EXACT_FORMATS, "mov", "ogg") or (kind == "mp3" and stream.start_time):
             # FFmpeg gives Ogg Opus the time of its end for a duration, and a recorded broadcast starts late.
             ticks = (stream.duration or 0) - (stream.start_time or 0) * ((kind, codec) == ("ogg", "opus"))
-        self._stated = self._samples_in(ticks)
+        seconds = ticks * float(clock.time_base or 0)
+        # An FLV that was written to a pipe has no size, and may state any duration.
+        if kind == "asf" or (kind == "flv" and container.metadata.get("filesize", "0") != "0"):
+            seconds = (container.duration or 0) / av.time_base
+        self._stated = round(seconds * stream.codec_context.sample_rate)
 
     def follow(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         """The track's packets, out of those of all streams."""
         for packet in packets:
-            if packet.stream is self._clock and packet.dts is not None:
-                self._end = packet.dts + (packet.duration or 0)
+            if packet.size and packet.pos is not None:
+                self._findings.packets_end = max(self._findings.packets_end, packet.pos + packet.size)
+            if packet.dts is not None and (packet.stream is self._stream or self._kind != "mov"):
+                # A picture that states no duration stays as long as the one before it.
+                step = packet.duration or packet.dts - self._times.get(packet.stream_index, packet.dts)
+                self._times[packet.stream_index] = packet.dts
+                self._end = max(
+                    self._end, float((max(packet.dts, packet.pts or 0) + step) * (packet.time_base or 0))
+                )
             if packet.stream is self._stream:
                 if packet.size and len(self._places) < 2:
                     self._places.add(packet.pos)
@@ -51,8 +65,11 @@ class StatedLength:
     def shortfall(self, samples: int) -> str | None:
         rate = self._stream.codec_context.sample_rate
         is_exact = self._kind in _EXACT_FORMATS or (self._kind == "caf" and self._codec.startswith("pcm"))
-        if self._kind in ("avi", "mov"):  # Their lengths count the gaps that stay unfilled too.
-            samples = max(samples, self._samples_in(self._end - (self._clock.start_time or 0)))
+        if self._kind in ("asf", "avi", "flv", "mov"):  # Their lengths count unfilled gaps, or other streams.
+            start = float((self._stream.start_time or 0) * (self._stream.time_base or 0)) * (
+                self._kind == "mov"
+            )
+            samples = max(samples, round((self._end - start) * rate))
         if self._stated - samples <= (0 if is_exact else _SLACK_SECONDS * rate):
             return None
         held, stated = samples / rate, self._stated / rate
@@ -61,6 +78,3 @@ class StatedLength:
     @property
     def _trims_vorbis(self) -> bool:
         return self._codec == "vorbis" and self._stated > 0 and len(self._places) == 1
-
-    def _samples_in(self, ticks: int) -> int:
-        return round(ticks * float(self._clock.time_base or 0) * self._stream.codec_context.sample_rate)

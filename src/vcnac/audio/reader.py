@@ -90,7 +90,7 @@ class AudioReader(AbstractContextManager["AudioReader"]):
             raise ValueError("FFmpeg has no decoder for this codec or bit depth")
         if not (decoder.sample_rate and decoder.channels):
             raise ValueError("not an audio file, or one that is damaged or cut off (it has no sample rate)")
-        self._length = StatedLength(part, self._stream)
+        self._length = StatedLength(part, self._stream, self._findings)
 
     def _checked_pieces(self) -> Iterator[np.ndarray]:
         yield from self._part_pieces()
@@ -147,6 +147,8 @@ class AudioReader(AbstractContextManager["AudioReader"]):
                     raise ValueError(
                         "it is damaged, or an MP4 that cannot come through a pipe; name the file"
                     ) from error
+                if isinstance(error, av.InvalidDataError) and self._container.format.name == "wv":
+                    return  # It trips over a pipe's closing tag. Anything worse shows among the leftovers.
                 if not may_resume:
                     return self._damaged(f"the file is damaged at {self._time} ({error.strerror})")
                 may_resume = False

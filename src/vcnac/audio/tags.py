@@ -13,13 +13,25 @@ _ABOUT_THE_FILE = (
     "minor_version",
     "waveformatextensible_channel_mask",
 )
+_ABOUT_AN_FLV = (
+    "audio",
+    "datastream",
+    "duration",
+    "filesize",
+    "framerate",
+    "height",
+    "stereo",
+    "video",
+    "width",
+)
 
 
 def read_tags(container: InputContainer, stream: Stream) -> dict[str, str]:
     """Tags under lower-case names."""
     found = stream.metadata if container.format.name == "ogg" else container.metadata
     tags = {_repaired(name).lower(): _repaired(value) for name, value in found.items()}
-    return {name: value for name, value in tags.items() if not name.startswith(_ABOUT_THE_FILE)}
+    unwanted = _ABOUT_THE_FILE + _ABOUT_AN_FLV * (container.format.name == "flv")
+    return {name: value for name, value in tags.items() if not name.startswith(unwanted)}
 
 
 def _repaired(text: str) -> str:
