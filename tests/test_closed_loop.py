@@ -75,7 +75,7 @@ def test_the_guide_s_tokens_are_the_same_at_every_rate(model):
 
 
 def test_every_plan_spends_all_of_its_tokens(model):
-    assert torch.equal(model.plans.tokens.sum(-1) + 7, model.plans.totals.expand(2, -1))
+    assert torch.equal(model.plans.tokens.sum(-1) + 7, model.plans.totals.expand(3, -1))
 
 
 @pytest.mark.parametrize("silent", [[0], [1], [2, 3], [0, 1, 2, 3, 5]])
@@ -118,13 +118,13 @@ def test_every_weight_learns(model, codebooks):
     names, weights = zip(*model.named_parameters(), strict=True)
     gradients = torch.autograd.grad(loss, weights, allow_unused=True)
     idle = {name.split(".")[0] for name, g in zip(names, gradients, strict=True) if g is None or not g.any()}
-    assert idle == ({"group_tracker", "embed_plan"} if codebooks == 26 else set())
+    assert idle == ({"group_tracker", "embed_plan", "second_envelope"} if codebooks == 26 else set())
 
 
 def test_v2_starts_from_all_of_v1_s_networks():
     parent = vcnac.load("v1", "cpu").model
     weights = inherited(parent, V2, seed=0)
-    assert torch.equal(weights["refiners.2.head.weight"], parent.finisher.head.weight)
+    assert torch.equal(weights["refiners.2.embed.weight"], parent.finisher.embed.weight)
     assert torch.equal(weights["refiners.1.head.weight"], parent.rounds.refiners[1].head.weight)
     assert weights["shaper.head.weight"].any() and weights["stream_decoder.embed_focus"].any()
 

@@ -48,8 +48,8 @@ class ClosedLoopConfig:
     )
     """Each plan's fewest tokens. Any more, short of the next plan's, go to the gains."""
     mono_gain_tokens: tuple[Count, ...] = (
-        0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4, 5, 6, 7, 9,
-        11, 13, 16, 20, 23, 26, 30, 35, 40, 46, 53, 61, 70, 80, 92, 107,
+        0, 1, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4, 5, 6, 7,
+        9, 10, 12, 14, 17, 20, 24, 29, 34, 40, 47, 55, 64, 74, 86, 100,
     )
     gain_tokens: tuple[Count, ...] = (
         0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 5, 6, 7, 9, 11,
@@ -57,6 +57,9 @@ class ClosedLoopConfig:
     )
     """For stereo and 5.1."""
     # fmt: on
+    envelope_percent: tuple[Count, Count, Count] = (6, 10, 20)
+    """The envelope's share of a plan in mono, stereo and 5.1. A second round adds what the first lacks."""
+    max_second_envelope: tuple[Count, Count, Count] = (4, 8, 24)
     whole_rounds: tuple[Annotated[int, Meta(ge=1, le=32)], ...] = (6, 6, 8)
     """Tokens in each of the first rounds, when the rate allows. Each token moves every coefficient."""
     grouped_rounds: tuple[Annotated[int, Meta(ge=1, le=256)], ...] = (4, 8, 12, 16, 20, 25)
@@ -206,10 +209,23 @@ class ModelConfig:
                 "setting 'closed_loop' needs 2 or more 'envelope_tokens', and 16 'coded_bins' to each group"
             )
         most = sum(loop.whole_rounds) + loop.groups * sum(loop.grouped_rounds)
-        for gains in (loop.gain_tokens, loop.mono_gain_tokens):
-            for tokens, gain in zip(loop.plan_tokens, gains, strict=True):
-                if not 1 <= tokens - gain - self.guide_tokens - self.envelope_tokens <= most:
-                    raise ValueError(f"the plan of {tokens} 'plan_tokens' must leave 1 to {most} for detail")
+        for layout in range(3):
+            if not all(1 <= detail <= most for _, detail, _ in self.plan_sections(layout)):
+                raise ValueError(f"each of the 'plan_tokens' must leave 1 to {most} tokens for detail")
+
+    def plan_sections(self, layout: int) -> list[tuple[int, int, int]]:
+        """Each plan's tokens for the second envelope, the detail and the gains. Layouts count from mono."""
+        loop, sections = self.closed_loop, []
+        assert loop
+        for total, gains in zip(
+            loop.plan_tokens, loop.gain_tokens if layout else loop.mono_gain_tokens, strict=True
+        ):
+            more = max(total * loop.envelope_percent[layout] // 100 - self.envelope_tokens, 0)
+            envelope = min(more, loop.max_second_envelope[layout])
+            sections.append(
+                (envelope, total - self.guide_tokens - self.envelope_tokens - envelope - gains, gains)
+            )
+        return sections
 
     @property
     def max_codebooks(self) -> int:

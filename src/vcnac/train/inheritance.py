@@ -7,6 +7,7 @@ from torch import Tensor
 from vcnac.model.base import Model
 from vcnac.model.config import ModelConfig
 from vcnac.model.spectral.open_loop import SHAPER_BANDS
+from vcnac.model.spectral.refiners import OUTPUTS
 from vcnac.model.spectral.transforms import CELLS, Bands
 from vcnac.model.weights import build_model
 
@@ -31,6 +32,13 @@ def inherited(parent: Model, config: ModelConfig, seed: int) -> dict[str, Tensor
             jitter[len(old[FIRST_CODEBOOK]) :], (0, 0, len(old[FIRST_CODEBOOK]), 0)
         )
     old["stream_decoder.embed_focus"] = old["stream_decoder.embed_focus"][:1]
+    for part in ("doubt.weight", "doubt.bias", "embed.weight"):
+        old[f"second_envelope.{part}"] = old[f"envelope.{part}"]
+    for part in ("weight", "bias"):
+        # v1 learned to turn the noise off within the focus, so far that no gradient could bring it back.
+        by_output = old[f"{finisher}.head.{part}"].unflatten(0, (OUTPUTS, -1)).clone()
+        by_output[1] *= 0.25
+        old[f"{finisher}.head.{part}"] = by_output.flatten(0, 1)
     finer = Bands(config.closed_loop.gain_bands, SHAPER_BANDS, top_hz=1)
     old["shaper.embed.weight"] = (
         old["shaper.embed.weight"].unflatten(1, (CELLS, -1)) @ finer.averages

@@ -73,6 +73,9 @@ def _closed_loop(model: ClosedLoopModel, audio: Tensor, codebooks: int, batch: T
     doubt = _gaussian_misfit(
         encoding.envelope_error, model.envelope.log_variance(encoding.analysis.guide.prior)
     )
+    if result.second_envelope_error is not None:
+        expected = model.second_envelope.log_variance(result.envelopes.prior)
+        doubt = doubt + _gaussian_misfit(result.second_envelope_error, expected) / 2
     # One network serves all the grouped rounds, and one of them a step is enough to teach it.
     whole, grouped = encoding.rounds[: len(model.refiners)], encoding.rounds[len(model.refiners) :]
     rounds = whole + grouped[codebooks % max(len(grouped), 1) :][:1]

@@ -1,6 +1,6 @@
 """The path of `v2`, from audio to tokens and back. The encoder runs the whole decoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from typing import cast
@@ -14,11 +14,20 @@ from vcnac.dsp.samples import MAX_PEAK
 from vcnac.model.config import ModelConfig
 from vcnac.model.spectral.allocation import MaskingRule, allocate_bits
 from vcnac.model.spectral.codebooks import DetailCodebooks
+from vcnac.model.spectral.envelope import Envelope
 from vcnac.model.spectral.gains import CodedShaper, GainErrors
 from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.model import Analysis, Encoding, Guide, SpectralModel
 from vcnac.model.spectral.peaks import Peaks
-from vcnac.model.spectral.plans import FrameTokens, Labels, Plans, from_groups, per_frame, to_groups
+from vcnac.model.spectral.plans import (
+    LAYOUT_NUMBERS,
+    FrameTokens,
+    Labels,
+    Plans,
+    from_groups,
+    per_frame,
+    to_groups,
+)
 from vcnac.model.spectral.refiners import Posterior, Refiner, Round, Tracker
 from vcnac.model.spectral.texture import Noise
 from vcnac.model.spectral.transforms import power_of, without_offset
@@ -30,7 +39,7 @@ SILENT_SPEAKER = 1e-8
 
 @dataclass
 class Envelopes:
-    """What both ends know before any detail."""
+    """What both ends know before the plan."""
 
     prior: Prior
     active: Tensor
@@ -53,6 +62,7 @@ class Pass:
     spectrum: Tensor
     gain: Tensor
     envelopes: Envelopes
+    second_envelope_error: Tensor | None
     rounds: list[Round]
     gain_errors: GainErrors | None
 
@@ -72,8 +82,9 @@ class ClosedLoopModel(SpectralModel):
         self.masking = MaskingRule(config, config.coded_bins)
         self.embed_plan = nn.Parameter(torch.zeros(config.width))
 
-        most = [self.plans.most_tokens(self.max_codebooks, channels) for channels in (1, 2)]
-        *rounds, gains = map(max, *most)
+        most = [self.plans.most_tokens(self.max_codebooks, channels) for channels in LAYOUT_NUMBERS]
+        envelope, *rounds, gains = map(max, *most)
+        self.second_envelope = Envelope(config, envelope)
         whole = len(loop.whole_rounds)
         starts = [*accumulate(rounds[:whole], initial=0)], [*accumulate(loop.grouped_rounds, initial=0)]
         self._first_stages = starts[0][:-1] + starts[1][:-1]
@@ -150,19 +161,25 @@ class ClosedLoopModel(SpectralModel):
     ) -> Pass:
         """Every token after the guide's. Only the encoder has the last three arguments."""
         envelopes = self._code_envelopes(guide.prior, coder, analysis)
-        prior, level, channels = envelopes.prior, guide.level, envelopes.active.shape[1]
-        # The first detail token names the plan. Without that token, both ends take the usual one.
-        allowed = [] if plan is None else [self.plans.labels.allowed(plan)]
-        usual = self.plans.labels.read(coder.peek())
-        plan = usual if plan is None else plan.where(coder.left > 0, usual)
-        tokens = self.plans.tokens[int(channels > 1)][plan]
-        hidden = (
-            prior.hidden
-            + (self.plans.totals[plan] / DEFAULT_CODEBOOKS).log()[:, None, :, None] * self.embed_plan
-        )
+        level, channels = guide.level, envelopes.active.shape[1]
+        # The next token names the plan. Without that token, both ends take the usual one.
+        named = self.plans.labels.read(coder.peek())
+        plan = named if plan is None else plan.where(coder.left > 0, named)
+        tokens, allowed = self.plans.parts(plan, channels), self.plans.labels.allowed(plan)
+        prior, second_error = envelopes.prior, None
+        if most[0]:
+            if envelopes.target is not None:
+                second_error = self.second_envelope.error(prior, power_of(envelopes.target))
+            code = partial(coder.code, wanted=tokens[..., 0], stages=range(most[0]), allowed=[allowed])
+            prior = self.second_envelope(
+                prior, code, second_error, envelopes.live, per_frame(tokens[..., 0].clamp(min=1))
+            )
+            allowed = allowed | (tokens[..., 0] > 0).flatten()[:, None]
 
+        rate = (self.plans.totals[plan] / DEFAULT_CODEBOOKS).log()[:, None, :, None]
+        prior = replace(prior, hidden=prior.hidden + rate * self.embed_plan)
         posterior, hidden, rounds, openness = self._code_detail(
-            guide, envelopes, hidden, coder, tokens[..., :-1], most[:-1], allowed, state
+            guide, envelopes, prior, coder, tokens[..., 1:-1], most[1:-1], [allowed], state
         )
         # Seeded by the tokens, the noise is what the encoder measured wherever decoding begins.
         noise, audible = self.noise(channels, coder.digest()), level.audible * envelopes.active
@@ -180,7 +197,7 @@ class ClosedLoopModel(SpectralModel):
             state.of("shaper"),
             source,
         )
-        return Pass(spectrum, gain, envelopes, rounds, errors)
+        return Pass(spectrum, gain, envelopes, second_error, rounds, errors)
 
     def _code_envelopes(self, prior: Prior, coder: FrameTokens, analysis: Analysis | None) -> Envelopes:
         """The envelope tokens, which also count the peaks and name the speakers, and the peak tokens."""
@@ -221,7 +238,7 @@ class ClosedLoopModel(SpectralModel):
         self,
         guide: Guide,
         envelopes: Envelopes,
-        hidden: Tensor,
+        prior: Prior,
         coder: FrameTokens,
         tokens: Tensor,
         most: list[int],
@@ -237,7 +254,7 @@ class ClosedLoopModel(SpectralModel):
         to_come = tokens.sum(-1, keepdim=True) - tokens.cumsum(-1) + tokens
         planned = to_come.minimum(self.loop.horizon * tokens).clamp(min=1)
 
-        posterior = Posterior.before_detail(envelopes.prior, bins)
+        posterior, hidden = Posterior.before_detail(prior, bins), prior.hidden
         target = None if envelopes.target is None else envelopes.target[..., 0, :, :bins]
         # A peak is heard wherever it lies.
         emphasis = -envelopes.at_peaks * self.masking.bands.spread(self.masking.tilt)

@@ -39,9 +39,9 @@ class Envelope(nn.Module):
 
     basis: Tensor
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, stages: int) -> None:
         super().__init__()
-        self.config, self.stages = config, config.envelope_tokens
+        self.config, self.stages = config, stages
         width, bands = config.width, config.envelope_bands
         self.codebooks = DetailCodebooks(config, self.stages, PADDED_BANDS)
         self.bands = Bands(BINS, bands, knee_hz=1500)
@@ -60,16 +60,22 @@ class Envelope(nn.Module):
         return (self.doubt(normalised(prior.hidden)).unflatten(-1, (SUBFRAMES, -1)) - 1).clamp(-10, 5)
 
     def forward(
-        self, prior: Prior, code: Code, error: Tensor | None = None, live: Tensor | None = None
+        self,
+        prior: Prior,
+        code: Code,
+        error: Tensor | None = None,
+        live: Tensor | None = None,
+        planned: Tensor | None = None,
     ) -> Prior:
         """The prior as the envelope tokens correct it. Only the encoder has the `error`.
 
-        `live` [batch, channels, frames, 1, 1] is 0 for channels known to be silent.
+        `live` [batch, channels, frames, 1, 1] is 0 for channels known to be silent. `planned` is each
+        frame's tokens, if they differ.
         """
         log_variance = self.log_variance(prior).detach()
         if live is not None:
             log_variance = log_variance - 20 * (1 - live)
-        rate, _ = allocate_bits(log_variance, self.stages, self.config)
+        rate, _ = allocate_bits(log_variance, self.stages if planned is None else planned, self.config)
         error = None if error is None else _padded(error)
         sent = code(self.codebooks, error, _padded(log_variance), _padded(rate))
         correction = (sent[..., : rate.shape[-1]].flatten(-2) @ self.basis).float()

@@ -72,7 +72,7 @@ class SpectralModel(Model):
         entries = [config.first_stage_entries, *config.codebook_sizes[1 : config.guide_tokens]]
         self.skeleton = skeleton(config, entries)
         self.stream_decoder = GuideDecoder(config)
-        self.envelope = Envelope(config)
+        self.envelope = Envelope(config, config.envelope_tokens)
 
     def context_with(self, refiners: int) -> int:
         """The frames that the guide, this many refiners and the shaper look back."""

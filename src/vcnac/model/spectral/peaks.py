@@ -25,7 +25,7 @@ SKIRT = 2
 """Bins to each side over which the MDCT spreads a tone."""
 
 # Only the encoder reads these. A peak is sent if the prior falls short of it by this log ratio.
-LOW_MISS, HIGH_MISS, WEAK_PENALTY, STRONG_SHARE, LEAST_SHARE = 2.8, 1.6, 0.7, 0.1, 3e-4
+LOW_MISS, HIGH_MISS, WEAK_PENALTY, STRONG_SHARE, LEAST_SHARE = 3.5, 1.6, 1.5, 0.1, 1e-3
 
 
 class Peaks(nn.Module):

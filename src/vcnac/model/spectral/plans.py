@@ -1,6 +1,6 @@
 """Which of a frame's tokens say what, in a closed-loop model.
 
-    guide | envelope | peaks | rounds of detail | gains
+    guide | envelope | peaks | second envelope | rounds of detail | gains
 
 The gains must come last at every rate, so a frame's plan says where its detail ends. The plan travels in the
 tokens, so that a frame still decodes when it is cut short.
@@ -20,6 +20,7 @@ from vcnac.model.spectral.codebooks import ROWS, DetailCodebooks
 CODEWORDS = 2**TOKEN_BITS // 2
 """A codeword and its negative carry the same label."""
 SIZE = CODEWORDS // ROWS
+LAYOUT_NUMBERS = {1: 0, 2: 1, 6: 2}
 
 
 class Labels(nn.Module):
@@ -67,7 +68,7 @@ def _round_tokens(detail: int, config: ClosedLoopConfig) -> list[int]:
 
 
 class Plans(nn.Module):
-    """The tokens that each plan gives to each round, and last to the gains."""
+    """The tokens that each plan gives to the second envelope, to each round of detail, and to the gains."""
 
     totals: Tensor
     tokens: Tensor
@@ -77,10 +78,10 @@ class Plans(nn.Module):
         self.first, self._totals = config.guide_tokens + config.envelope_tokens, loop.plan_tokens
         self._tables = [
             [
-                [*_round_tokens(total - self.first - gain, loop), gain]
-                for total, gain in zip(loop.plan_tokens, gains, strict=True)
+                [envelope, *_round_tokens(detail, loop), gains]
+                for envelope, detail, gains in config.plan_sections(layout)
             ]
-            for gains in (loop.mono_gain_tokens, loop.gain_tokens)
+            for layout in LAYOUT_NUMBERS.values()
         ]
         self.labels = Labels(len(self._totals), self._plan_for(DEFAULT_CODEBOOKS), codewords_each=36)
         self.register_buffer("totals", torch.tensor(self._totals), persistent=False)
@@ -90,15 +91,19 @@ class Plans(nn.Module):
         """The plan for frames of so many tokens."""
         return (counts[..., None] >= self.totals[1:]).sum(-1)
 
+    def parts(self, plan: Tensor, channels: int) -> Tensor:
+        """Plans [batch, frames] to tokens [batch, frames, parts]."""
+        return self.tokens[LAYOUT_NUMBERS[channels]][plan]
+
     def most_tokens(self, width: int, channels: int, exactly: bool = False) -> list[int]:
-        """The most that each round, and the gains, can get of `width` tokens; or of `exactly` that many.
+        """The most that each of those parts can get of `width` tokens; or of `exactly` that many.
 
         Loops run to these bounds and mask the rest, so that the work does not depend on the tokens' values.
         """
         plans = [self._plan_for(width)] if exactly else range(len(self._totals))
         held = []
         for plan in plans:
-            *rounds, _ = self._tables[channels > 1][plan]
+            *rounds, _ = self._tables[LAYOUT_NUMBERS[channels]][plan]
             last = self._totals[plan + 1] - 1 if plan + 1 < len(self._totals) else self._totals[plan]
             ends = [*accumulate(rounds, initial=self.first), last]
             held.append([min(stop, width) - min(start, width) for start, stop in pairwise(ends)])
