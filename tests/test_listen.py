@@ -12,7 +12,7 @@ from vcnac.evaluate.choices import Choice
 from vcnac.evaluate.listening import server
 from vcnac.evaluate.listening.analysis import excluded_listeners
 from vcnac.evaluate.listening.stimuli import loudness, low_passed, matched, trials_for
-from vcnac.evaluate.listening.study import LOW_ANCHOR, MID_ANCHOR, REFERENCE, Answers, Study
+from vcnac.evaluate.listening.study import LOW_ANCHOR, MID_ANCHOR, REFERENCE, Answers, Study, held_study
 from vcnac.evaluate.workspace import WORK_FOLDER, Workspace
 from vcnac.layouts import STEREO, SURROUND
 
@@ -216,6 +216,12 @@ def test_the_command_builds_and_serves_on_loopback(study, run, tiny_model, monke
     assert address == "127.0.0.1"
     assert len(client.get("/progress?listener=a").json["ratings"]) == 5
     assert client.get("/progress?listener=a", headers={"Host": "elsewhere.test"}).status_code == 400
+
+
+def test_a_test_that_is_being_served_is_not_rebuilt(study, run, tiny_model):
+    with held_study(study.out, study.trials):
+        assert "another run" in run(f"in/song.wav --out test --model {tiny_model} --port 0", status=1)
+    assert Study(study.out).plan_id == study.plan_id
 
 
 def test_refusals(study, run):

@@ -44,7 +44,7 @@ def listen(
         from vcnac.evaluate.listening.analysis import analyse
         from vcnac.evaluate.listening.server import open_server
         from vcnac.evaluate.listening.stimuli import check_count, trials_for
-        from vcnac.evaluate.listening.study import Study
+        from vcnac.evaluate.listening.study import Study, held_study
         from vcnac.evaluate.text import counted, printable
         from vcnac.evaluate.workspace import CLIP_ERRORS, Workspace
 
@@ -55,7 +55,7 @@ def listen(
         print(analyse(study))
         return say(f"wrote the results to {study.folder}")
     if inputs is None:
-        study = Study(out)
+        trials = Study(out).trials
     else:
         choices = chosen_systems(model, bitrate, against or [])
         check_count(len(choices))
@@ -66,8 +66,8 @@ def listen(
                 trials += trials_for(name, workspace, systems)
             except CLIP_ERRORS as error:
                 say(printable(f"vcnac: warning: leaving out {name}: {error}"))
-        study = Study.create(out, trials)
-    server = open_server(study, host, port)
-    address = f"http://{host}:{server.port}/"
-    say(f"{counted(len(study.trials), 'trial')} at {address} (Ctrl-C stops; answers are kept)")
-    server.serve_forever()
+    with held_study(out, trials) as study:
+        server = open_server(study, host, port)
+        address = f"http://{host}:{server.port}/"
+        say(f"{counted(len(study.trials), 'trial')} at {address} (Ctrl-C stops; answers are kept)")
+        server.serve_forever()

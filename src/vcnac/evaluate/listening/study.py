@@ -5,13 +5,16 @@ import json
 import random
 import secrets
 import unicodedata
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
 from vcnac.evaluate.text import write_text
+from vcnac.storage.locking import locked_folder
 
+FOLDER = "listening"
 REFERENCE, LOW_ANCHOR, MID_ANCHOR = "hidden reference", "3.5 kHz anchor", "7 kHz anchor"
 
 
@@ -41,7 +44,7 @@ class Answers:
 
 class Study:
     def __init__(self, out: Path) -> None:
-        self.out, self.folder = out, out / "listening"
+        self.out, self.folder = out, out / FOLDER
         try:
             plan = json.loads((self.folder / "plan.json").read_bytes())
         except FileNotFoundError:
@@ -58,7 +61,7 @@ class Study:
         with suppress(ValueError):
             if (study := cls(out)).trials == trials:
                 return study
-        folder = out / "listening"
+        folder = out / FOLDER
         if any(folder.glob("answers/*.json")):
             raise ValueError(
                 f"{out} has answers to a test of other audio or systems;"
@@ -86,6 +89,13 @@ class Study:
     def save(self, answers: Answers) -> None:
         path = self.folder / "answers" / f"{_digest(answers.listener)}.json"
         write_text(path, json.dumps(asdict(answers), indent=1))
+
+
+@contextmanager
+def held_study(out: Path, trials: list[Trial]) -> Iterator[Study]:
+    """For one server at a time. Under a plan that a second had replaced, the first would misfile ratings."""
+    with locked_folder(out / FOLDER):
+        yield Study.create(out, trials)
 
 
 def listener_id(name: str) -> str:
