@@ -17,6 +17,7 @@ from sounds import clip
 import vcnac
 from vcnac.audio import read_audio, write_audio
 from vcnac.layouts import LAYOUTS
+from vcnac.model.weights import build_model, save_model
 from vcnac.tokens import reading, shards, writer
 
 FILES = {
@@ -203,6 +204,17 @@ def test_a_store_of_the_first_release_carries_on_with_its_own_model(tiny_model, 
     shutil.copytree(Path(__file__).parent / "frozen/store", "store")
     record("mono.wav")
     assert exit_status("tokenize", "audio", "-o", "store", "--force", "--prune") == 0
+    assert_store_matches_corpus(first, [*FILES, "mono.wav"])
+
+
+def test_a_store_carries_on_with_the_earlier_model_of_a_run(tiny_model):
+    first = vcnac.load(tiny_model)
+    assert exit_status("tokenize", "audio", "-o", "store", "--model", tiny_model) == 0
+    Path("run/earlier").mkdir(parents=True)
+    shutil.copy(tiny_model, f"run/earlier/{first.model_id}.safetensors")
+    save_model(build_model(first.model.config), Path("run/model.safetensors"))
+    record("mono.wav")
+    assert exit_status("tokenize", "audio", "-o", "store", "--model", "run") == 0
     assert_store_matches_corpus(first, [*FILES, "mono.wav"])
 
 

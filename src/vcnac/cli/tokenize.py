@@ -38,6 +38,7 @@ def tokenize(
 
     from vcnac.cli.startup import load_codec
     from vcnac.errors import naming, needs_extra
+    from vcnac.model.shipped import earlier_path, model_path
 
     with needs_extra("tokens"):
         from vcnac.tokens.planning import OtherCorpusError
@@ -50,7 +51,8 @@ def tokenize(
         codec, started = load_codec(model, str(group.device)), time.perf_counter()
         if origin := group.from_leader(lambda: stored_origin(store)):
             with naming(store):
-                codec = codec if model else codec.for_model(origin.model_id)
+                if not model or earlier_path(model_path(model), origin.model_id):
+                    codec = codec.for_model(origin.model_id)
             codebooks = codebooks if is_rate_given else origin.codebooks
         quiet = quiet or not group.leads
         with tqdm(unit="file", leave=False, disable=quiet or None) as bar:
