@@ -84,7 +84,9 @@ class AudioReader(AbstractContextManager["AudioReader"]):
         if not 1 <= number <= len(tracks):
             raise ValueError(f"there is no audio track {number}: the file has {len(tracks) or 'none'}")
         if self._track is None and len(tracks) > 1:
-            self.warnings.append(f"audio track {number} of {len(tracks)} was taken; --track chooses another")
+            self.warnings.append(
+                f"audio track {number} of {len(tracks)} was taken; the track option picks another"
+            )
         self._container, self._stream = part, tracks[number - 1]
         if (decoder := self._stream.codec_context) is None:
             raise ValueError("FFmpeg has no decoder for this codec or bit depth")

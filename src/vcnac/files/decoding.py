@@ -101,7 +101,9 @@ def decode_file(
                 write(block)
 
     if gain < 1:
-        warnings.append(f"turned down {-20 * math.log10(gain):.1f} dB so as not to clip (see --keep-level)")
+        warnings.append(
+            f"turned down {-20 * math.log10(gain):.1f} dB so as not to clip (see the keep-level option)"
+        )
     if clipped := sum(writer.clipped_samples for writer, _ in outputs):
         warnings.append(f"{clipped} samples were clipped; float WAV would keep them")
     is_whole = not options.start and options.duration is None
