@@ -23,6 +23,7 @@ import vcnac
 from vcnac.audio import AudioReader, read_audio, write_audio
 from vcnac.cli import heartbeat
 from vcnac.layouts import MONO, STEREO, SURROUND
+from vcnac.model import shipped
 from vcnac.model.spectral import OpenLoopModel
 from vcnac.train import cache, monitor
 from vcnac.train.band_loss import MelPower
@@ -30,10 +31,11 @@ from vcnac.train.batches import TrainingBatch
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.config import LossWeights
 from vcnac.train.corpus import Corpus
+from vcnac.train.mix_files import write_mixes
 from vcnac.train.mixer import Mixer
 from vcnac.train.objective import Objective
 from vcnac.train.optimiser import Muon, Optimiser
-from vcnac.train.run import open_run
+from vcnac.train.run import open_run, starting_point
 from vcnac.train.sources import find_sources
 
 QUICK = {
@@ -85,7 +87,7 @@ def as_toml(settings):
             yield from (
                 flat(value, f"{name}.")
                 if isinstance(value, dict)
-                else [f"{prefix}{name} = {json.dumps(value)}"]
+                else [f"{prefix}{name} = {json.dumps(value)}"] * (value is not None)
             )
 
     return "\r\n".join(flat(settings)).encode("utf-8-sig")  # as Notepad saves it
@@ -115,6 +117,33 @@ def test_a_run_decodes_what_any_of_its_models_coded(data, tmp_path):
     assert all(torch.equal(codec.decode(codes), audio) for codes, audio in coded)
     assert exit_status("decode", tmp_path, "--model", tmp_path) == 0
     assert len(list(tmp_path.glob("*.wav"))) == 3
+
+
+def test_a_finished_run_keeps_its_model_s_id(data, tmp_path, monkeypatch):
+    with monkeypatch.context() as first_release:
+        first_release.setattr("vcnac.storage.tensors.VERSION", 1)
+        train(tmp_path, data, QUICK | {"steps": 1})
+    saved = (tmp_path / "model.safetensors").read_bytes()
+    train(tmp_path, data, {})
+    assert (tmp_path / "model.safetensors").read_bytes() == saved and not (tmp_path / "earlier").exists()
+
+
+def test_a_run_carries_on_after_the_model_that_it_began_from_has_a_successor(
+    data, tiny_model, tmp_path, monkeypatch
+):
+    parent, child, tuned = (tmp_path / name for name in ("parent", "child", "tuned"))
+    train(parent, data, QUICK | {"steps": 1})
+    train(child, data, QUICK | {"steps": 1}, start=parent)
+    with monkeypatch.context() as release:
+        release.setattr(shipped, "shipped_path", lambda _: parent / "model.safetensors")
+        train(tuned, data, QUICK | {"steps": 1}, start="shipped")
+    monkeypatch.setitem(shipped.SHIPPED, "old", vcnac.load(parent).model_id)
+    train(parent, data, {"steps": 2})
+    for run, start in ((child, parent), (tuned, "shipped")):
+        assert starting_point(run, None, {}, start).step == 1
+        for other in (tiny_model, "v1"):
+            with pytest.raises(ValueError, match="other settings for --from"):
+                starting_point(run, None, {}, other)
 
 
 def test_a_second_run_in_one_folder_is_refused(data, tmp_path):
@@ -310,6 +339,15 @@ def test_an_unreadable_file_is_named_and_skipped(tmp_path, caplog):
     assert Mixer(corpus, 4800, 0).clip(STEREO).any()
 
 
+def test_a_warning_about_a_file_is_passed_on(tmp_path, caplog):
+    write_audio(tmp_path / "crashed.wav", speech(0.5), RATE, MONO)
+    header, _, rest = (tmp_path / "crashed.wav").read_bytes().partition(b"data")
+    sizes = [size.to_bytes(4, "little") for size in (len(header) + 400, 400)]
+    (tmp_path / "crashed.wav").write_bytes(b"RIFF" + sizes[0] + header[8:] + b"data" + sizes[1] + rest[4:])
+    Corpus(find_sources(tmp_path), tmp_path / "cache")
+    assert "crashed.wav: it holds more audio than its header states" in caplog.text
+
+
 @pytest.mark.parametrize("shard_bytes", [1, 2**29])
 def test_only_new_files_are_decoded_and_the_clips_are_a_fresh_cache_s(tmp_path, monkeypatch, shard_bytes):
     monkeypatch.setattr(cache, "SHARD_BYTES", shard_bytes)
@@ -371,6 +409,15 @@ def test_mix_writes_surround_files_and_replaces_none(data, tmp_path, capsys):
     assert "--force" in command(line, capsys, status=1)
     command(f"{line} --force", capsys)
     assert np.array_equal(read_audio(tmp_path / "mix-0001.wav")[0], audio)
+
+
+def test_mix_spares_a_file_that_another_run_wrote_meanwhile(data, tmp_path):
+    mixes = write_mixes(find_sources(data), tmp_path, 2, 0.1, 0, force=False)
+    next(mixes)
+    (tmp_path / "mix-0001.wav").write_text("theirs")
+    with pytest.raises(FileExistsError):
+        next(mixes)
+    assert (tmp_path / "mix-0001.wav").read_text() == "theirs"
 
 
 @pytest.mark.parametrize("audio", [music(0.17), film(0.17)], ids=["stereo", "5.1"])

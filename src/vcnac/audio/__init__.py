@@ -28,8 +28,10 @@ def read_audio(path: str | Path) -> tuple[np.ndarray, int, Layout]:
         return np.concatenate(list(reader.blocks()), axis=1), reader.sample_rate, reader.layout
 
 
-def write_audio(path: str | Path, audio: np.ndarray, sample_rate: int, layout: Layout) -> None:
+def write_audio(
+    path: str | Path, audio: np.ndarray, sample_rate: int, layout: Layout, replace: bool = True
+) -> None:
     """Write float WAV or 24-bit FLAC, by extension. FLAC clips what passes full scale."""
     file_format = FileFormat.named(Path(path).suffix)
-    with atomic_write(path) as file, AudioWriter(file, sample_rate, layout, file_format) as writer:
+    with atomic_write(path, replace) as file, AudioWriter(file, sample_rate, layout, file_format) as writer:
         writer.write(audio)

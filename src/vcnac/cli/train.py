@@ -21,7 +21,7 @@ def train(
     ] = None,
     start: Annotated[
         str | None,
-        Option("--from", metavar="MODEL", help="Fine-tune this model; 'shipped' is the shipped one."),
+        Option("--from", metavar="MODEL", help="Fine-tune this model; 'shipped' is the default one."),
     ] = None,
     validation: Annotated[
         Path | None, Option(metavar="DIR", help="Held-out audio to score, like --data.")
@@ -40,12 +40,10 @@ def train(
     """
     from tqdm import tqdm
 
-    from vcnac.model.shipped import model_path
     from vcnac.storage.settings import read_toml
     from vcnac.train.run import open_run
 
     settings = (read_toml(config) if config else {}) | ({} if steps is None else {"steps": steps})
-    weights = None if start is None else model_path(None if start == "shipped" else start)
     with (
         stopping_cleanly(),
         heartbeat() as pulse,
@@ -54,7 +52,7 @@ def train(
             data,
             preset=preset,
             settings=settings,
-            start=weights,
+            start=start,
             validation=validation,
             cache=cache,
             device=device,

@@ -35,8 +35,21 @@ def _of_kind(config: ModelConfig) -> Model:
 
 
 def save_model(model: Model, path: Path) -> None:
-    tensors = {name: t.half() if t.is_floating_point() else t for name, t in model.state_dict().items()}
-    write_described(path, "model", {"config": asdict(model.config)}, tensors)
+    write_described(path, "model", {"config": asdict(model.config)}, _stored_tensors(model))
+
+
+def is_saved(model: Model, path: Path) -> bool:
+    """Whether the file holds these weights. Saving them again in a newer format would change their id."""
+    try:
+        _, stored = read_described(path, "model")
+    except (ValueError, OSError):
+        return False
+    tensors = _stored_tensors(model)
+    return stored.keys() == tensors.keys() and all(stored[name].equal(tensors[name]) for name in stored)
+
+
+def _stored_tensors(model: Model) -> dict[str, Tensor]:
+    return {name: (t.half() if t.is_floating_point() else t).cpu() for name, t in model.state_dict().items()}
 
 
 def load_model(model: str | Path | None) -> tuple[Model, str]:

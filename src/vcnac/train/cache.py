@@ -139,5 +139,7 @@ def _pieces(files: dict[Stamp, Path]) -> Iterator[tuple[Stamp, np.ndarray, int]]
                 placement = mix_matrix(reader.layout, reader.layout.coded)
                 for block in filter(np.any, reader.blocks(PIECE_SECONDS)):
                     yield stamp, placement @ block, reader.sample_rate
+            for warning in reader.warnings:
+                log.warning("%s: %s", file, warning)
         except (ValueError, OSError) as error:
             log.warning("skipped %s: %s", file, error)

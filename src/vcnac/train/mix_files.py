@@ -25,5 +25,5 @@ def write_mixes(
         corpus = Corpus(sources, Path(cache))
         for index, path in enumerate(paths):
             mixer = Mixer(corpus, round(seconds * SAMPLE_RATE), [seed, index])
-            write_audio(path, mixer.clip(SURROUND), SAMPLE_RATE, SURROUND)
+            write_audio(path, mixer.clip(SURROUND), SAMPLE_RATE, SURROUND, replace=force)
             yield path

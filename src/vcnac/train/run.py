@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from vcnac.model import weights
-from vcnac.model.shipped import FILE_NAME
+from vcnac.model.shipped import FILE_NAME, SHIPPED, earlier_path, file_id, model_path
 from vcnac.runtime.processes import process_group
 from vcnac.storage.locking import locked_folder, remove_unfinished
 from vcnac.storage.settings import updated
@@ -28,6 +28,8 @@ from vcnac.train.trainer import Trainer
 log = logging.getLogger(__name__)
 
 CACHE_NAME = "audio"
+DEFAULT_START = "shipped"
+"""Names the model that is the default when a run begins."""
 
 
 @contextmanager
@@ -37,7 +39,7 @@ def open_run(
     *,
     preset: str | None = None,
     settings: Mapping[str, object] | None = None,
-    start: Path | None = None,
+    start: str | Path | None = None,
     validation: Path | None = None,
     cache: Path | None = None,
     device: str | None = None,
@@ -78,20 +80,22 @@ def open_run(
 
 
 def starting_point(
-    run: Path, preset: str | None, settings: Mapping[str, object], start: Path | None
+    run: Path, preset: str | None, settings: Mapping[str, object], start: str | Path | None
 ) -> Checkpoint:
     """The checkpoint in `run` if there is one; else step 0, with the weights in `start` or with none.
 
     `settings` override those of the `preset`.
     """
     base = preset_named(preset or "default")
-    trained, start_id = weights.load_model(start) if start else (None, None)
     if (run / checkpoint.FILE_NAME).exists():
-        return _resumed(Checkpoint.load(run), {"--preset": preset, "--from": start_id}, settings)
+        return _resumed(Checkpoint.load(run), preset, settings, start)
     if (run / FILE_NAME).exists():
         raise ValueError(f"{run} holds a model but no checkpoint; start a new run from it with --from")
     if (run / LOG_NAME).exists():  # A run writes its log only after its first checkpoint.
         raise ValueError(f"{run} holds a {LOG_NAME} but no checkpoint; move it, or use another folder")
+    trained, start_id = (
+        weights.load_model(None if start == DEFAULT_START else start) if start else (None, None)
+    )
     origin = {"--preset": preset or "default", "--from": start_id}
     if trained is None:
         return _new(updated(base, settings), origin, {})
@@ -112,13 +116,26 @@ def _new(
     return Checkpoint(config, origin, round(config.guide_share * config.steps), 0, parts)
 
 
-def _resumed(saved: Checkpoint, origin: dict[str, str | None], settings: Mapping[str, object]) -> Checkpoint:
+def _resumed(
+    saved: Checkpoint, preset: str | None, settings: Mapping[str, object], start: str | Path | None
+) -> Checkpoint:
     config = updated(saved.config, settings)
     before, now = asdict(saved.config), asdict(config)
     changed = [
         name for name in before if before[name] != now[name] and name not in ("steps", "checkpoint_steps")
     ]
-    changed += [option for option, value in origin.items() if value not in (None, saved.origin[option])]
+    if preset not in (None, saved.origin["--preset"]):
+        changed.append("--preset")
+    if start and not _has_named(start, saved.origin["--from"]):
+        changed.append("--from")
     if changed:
         raise ValueError(f"this run began with other settings for {', '.join(changed)}; use a new folder")
     return replace(saved, config=config)
+
+
+def _has_named(start: str | Path, model_id: str | None) -> bool:
+    """Now or earlier: an upgrade changes the default model, and more training changes a run's."""
+    if start == DEFAULT_START:
+        return model_id in SHIPPED.values()
+    path = model_path(start)
+    return model_id is not None and (file_id(path) == model_id or earlier_path(path, model_id) is not None)

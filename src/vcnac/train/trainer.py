@@ -73,7 +73,7 @@ class Trainer:
 
     def steps(self) -> Iterator[float]:
         """Trains to the end, yielding each step's loss."""
-        if self.step and self.group.leads:
+        if self.step and self.group.leads and not weights.is_saved(self.model, self.run / FILE_NAME):
             self._save_model()  # the last run may have been stopped between its two files
         bad_steps = 0
         for batch in batches_from(self.step, self.corpus, self.config, self.model, self.group):
