@@ -92,7 +92,7 @@ def test_short_clips_share_calls_and_are_hardly_padded(codec, monkeypatch):
 def test_a_models_margins_count_towards_a_batchs_size(codec, monkeypatch):
     sizes = []
 
-    def encode(audio, codebooks, state, effort):
+    def encode(audio, codebooks, state, effort, counts):
         sizes.append(audio.numel() // 1920)
         return torch.zeros(len(audio), 1, codebooks, dtype=torch.long)
 

@@ -341,7 +341,7 @@ def test_clashes_are_caught_before_any_work(refuses, loads, tmp_path):
     refuses("encode a.wav -o a.flac", "--force")
     refuses("encode a.wav -o a.wav --force", "is the input")
     refuses("encode absent.wav", "absent.wav: No such file")
-    refuses("encode a.wav --bitrate 500", "kbit/s")
+    refuses("encode a.wav --bitrate 50000", "kbit/s")
     refuses("encode a.wav --layout 9.9", "mono, stereo, 5.1")
     refuses("decode . -o out", "has no .vcn files")
     refuses("decode a.wav -o b.mp3", "wav, flac")

@@ -119,7 +119,7 @@ def test_quad_rides_in_surround(codec):
         (np.array([0, -np.inf]), {}, "infinite"),
         (np.array([0, 32767.0]), {}, "full scale is 1"),
         (np.zeros(100), {"layout": "stereo"}, "2 channels, not 1"),
-        (np.zeros(100), {"layout": "7.1"}, "not supported"),
+        (np.zeros(100), {"layout": "9.9"}, "not supported"),
         (np.zeros(100), {"bitrate": 64}, "0.35 to 24.05"),
         (np.zeros(100), {"bitrate": float("nan")}, "not possible"),
         (np.zeros(100), {"codebooks": 81}, "1 to 80"),
@@ -145,7 +145,7 @@ def test_wrong_arguments_are_named(tiny, audio, options, message):
         ([[0], [4096]], {}, "outside codebook 1"),
         ([[-1]], {}, "outside"),
         ([[0, 0]], {"samples": 1920}, "cannot hold"),
-        ([[0]], {"layout": "7.1"}, "not supported"),
+        ([[0]], {"layout": "9.9"}, "not supported"),
     ],
 )
 def test_wrong_codes_are_named(tokens, options, message):

@@ -173,7 +173,7 @@ def test_names_stay_text(run):
     [
         ("--against mp3:128", "neither a path nor KIND"),
         ("--against opus", "Opus needs a bitrate"),
-        ("--against vcnac:48", "vcnac:48: there can be 1 to 80 codebooks (0.35 to 24.05 kbit/s)"),
+        ("--against vcnac:48000", "vcnac:48000: no model has"),
         ("--against folder@nowhere", "no folder of audio"),
         ("--skip loudness", "no metric 'loudness'"),
         ("--out in", "already holds other files"),

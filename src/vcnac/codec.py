@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vcnac import layouts
 from vcnac.codes import Codes
 from vcnac.dsp import rates
 from vcnac.layouts import Layout, layout_named
@@ -72,6 +73,7 @@ class Codec:
         codebooks: int | None = ...,
         layout: str | Layout | None = ...,
         effort: int = ...,
+        vbr: bool = ...,
     ) -> Codes: ...
 
     @overload
@@ -84,6 +86,7 @@ class Codec:
         codebooks: int | None = ...,
         layout: str | Layout | None = ...,
         effort: int = ...,
+        vbr: bool = ...,
     ) -> list[Codes]: ...
 
     def encode(
@@ -95,18 +98,19 @@ class Codec:
         codebooks: int | None = None,
         layout: str | Layout | None = None,
         effort: int = rates.DEFAULT_EFFORT,
+        vbr: bool = False,
     ) -> Codes | list[Codes]:
         """Codes for audio [samples] or [channels, samples], or for each clip in a list.
 
-        The rate is `bitrate` in kbit/s, or `codebooks`; by default 26 codebooks, 7.85 kbit/s. Without a
-        `layout`, 1, 2 and 6 channels are mono, stereo and 5.1. More `effort` is slower and a little better.
+        The rate is `bitrate` in kbit/s in all, or `codebooks` for each of the layout's groups; by default 26
+        codebooks, 7.85 kbit/s. With `vbr`, that is each clip's average. Without a `layout`, 1, 2 and 6
+        channels are mono, stereo and 5.1. More `effort` is slower and a little better.
         """
-        codebooks = rates.chosen_codebooks(bitrate, codebooks)
-        rates.check_codebooks(codebooks, self.model.max_codebooks)
+        rate = rates.Rate(bitrate, codebooks, vbr)
         rates.check_effort(effort)
-        sample_rate, named = rates.check_sample_rate(sample_rate), layout_named(layout) if layout else None
+        sample_rate = rates.check_sample_rate(sample_rate)
         clips = audio if isinstance(audio, Sequence) else [audio]
-        coded = encode_clips(self.model, self.model_id, clips, sample_rate, named, codebooks, effort)
+        coded = encode_clips(self.model, self.model_id, clips, sample_rate, layout, rate, effort)
         return coded if isinstance(audio, Sequence) else coded[0]
 
     @overload
@@ -122,8 +126,7 @@ class Codec:
 
         Codes that name their model are decoded by that model; see `for_model`.
         """
-        named = layout_named(layout) if layout else None
-        decoded = decode_clips(self._model_for, codes if isinstance(codes, Sequence) else [codes], named)
+        decoded = decode_clips(self._model_for, codes if isinstance(codes, Sequence) else [codes], layout)
         return decoded if isinstance(codes, Sequence) else decoded[0]
 
     def _model_for(self, codes: Codes) -> Model:
@@ -133,16 +136,19 @@ class Codec:
         self,
         sample_rate: int,
         layout: str | Layout,
-        codebooks: int = rates.DEFAULT_CODEBOOKS,
+        codebooks: int | None = None,
         effort: int = rates.DEFAULT_EFFORT,
         *,
         gather: int = DEFAULT_GATHER,
+        bitrate: float | None = None,
+        vbr: bool = False,
     ) -> StreamEncoder:
         """An encoder for one stream that arrives in pieces.
 
         It runs the model once it has `gather` frames of 40 ms: fewer for less delay, more for less work.
         """
-        return StreamEncoder(self.model, sample_rate, layout_named(layout), codebooks, effort, gather)
+        rate = rates.Rate(bitrate, codebooks, vbr)
+        return StreamEncoder(self.model, sample_rate, layout_named(layout), rate, effort, gather)
 
     def decoder(
         self,
@@ -157,5 +163,6 @@ class Codec:
 
         `gather` is as for `encoder`, and adds no delay if it is no more than the encoder's.
         """
-        source, output = layout_named(layout), layout_named(output_layout or layout)
+        source = layout_named(layout)
+        output = layouts.output_layout(source, output_layout)
         return StreamDecoder(self.model, sample_rate, source, output, first_frame, gather)

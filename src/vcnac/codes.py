@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from vcnac.dsp import rates
-from vcnac.layouts import Layout, layout_named
+from vcnac.layouts import Layout, groups_of, layout_named
+from vcnac.model.base import Model
 from vcnac.model.shipped import SHIPPED
 
 
@@ -18,7 +19,10 @@ class Codes:
     """One coded clip. Tokens and layout are enough; without the rest it decodes to whole frames at 48 kHz."""
 
     tokens: Tensor
-    """Integers [codebooks, frames]. The first row is below 16384 and the others below 4096."""
+    """Integers [codebooks, frames], or [groups, codebooks, frames] if the layout has several groups.
+
+    The first codebook is below 16384 and the others below 4096. A frame of fewer tokens ends in PAD.
+    """
     layout: str
     sample_rate: int
     samples: int
@@ -33,9 +37,10 @@ class Codes:
         samples: int | None = None,
         model: str | None = None,
     ) -> None:
-        tokens = checked_tokens(tokens)
+        layout = layout_named(layout)
+        tokens = checked_tokens(tokens, layout)
         sample_rate = rates.check_sample_rate(sample_rate)
-        frames = tokens.shape[1]
+        frames = tokens.shape[-1]
         if samples is None:
             samples = rates.sample_count(frames, sample_rate)
         if (
@@ -48,20 +53,29 @@ class Codes:
             raise ValueError(f"model must be a model's id or a shipped model's name, not {model!r}")
         vars(self).update(
             tokens=tokens,
-            layout=layout_named(layout).name,
+            layout=layout.name,
             sample_rate=sample_rate,
             samples=int(samples),
             model=model and SHIPPED.get(model, model),
         )
 
     @property
+    def counts(self) -> Tensor:
+        """How many tokens each frame has: [frames], or [groups, frames]."""
+        counts: Tensor = rates.counts_of(self.tokens)
+        return counts
+
+    @property
     def bitrate(self) -> float:
-        """In kbit/s, over all channels together."""
-        return rates.bitrate_of(len(self.tokens))
+        """In kbit/s, over all channels together, on average."""
+        counts = self.counts
+        if not counts.shape[-1]:
+            return counts.shape[:-1].numel() * rates.bitrate_of(self.tokens.shape[-2])
+        return int(rates.frame_bits(counts).sum()) * rates.FRAME_RATE / (1000 * counts.shape[-1])
 
 
-def checked_tokens(tokens: Tensor | ArrayLike) -> Tensor:
-    """`tokens` as an int64 tensor [codebooks, frames], if every one fits the room that files give it."""
+def checked_tokens(tokens: Tensor | ArrayLike, layout: Layout) -> Tensor:
+    """`tokens` as an int64 tensor of the layout's shape, if every one fits the room that files give it."""
     if not isinstance(tokens, Tensor):
         array = np.asarray(tokens)
         if array.dtype.kind not in "iu":
@@ -69,22 +83,35 @@ def checked_tokens(tokens: Tensor | ArrayLike) -> Tensor:
         tokens = torch.from_numpy(array.astype(np.int64))
     if tokens.is_floating_point() or tokens.is_complex() or tokens.dtype == torch.bool:
         raise ValueError(f"tokens must be integers, not {tokens.dtype}")
-    if tokens.ndim != 2 or not len(tokens):
+    groups = rates.token_shape(len(groups_of(layout)), 0, 0)[:-2]
+    if tokens.ndim < 2 or tokens.shape[:-2] != groups or not tokens.shape[-2]:
         raise ValueError(
-            f"tokens must be [codebooks, frames] with 1 or more codebooks, not {list(tokens.shape)}"
+            f"tokens must be [{f'{groups[0]} groups, ' if groups else ''}codebooks, frames] "
+            f"for {layout.name}, with 1 or more codebooks, not {list(tokens.shape)}"
         )
     tokens = tokens.long()
-    check_entries(tokens, rates.codebook_sizes(len(tokens)))
+    _check_entries(tokens, rates.codebook_sizes(tokens.shape[-2]))
     return tokens
 
 
-def check_entries(tokens: Tensor, sizes: list[int]) -> None:
-    """Tokens [codebooks, frames] must fit codebooks of these sizes, or the first few of them."""
-    rates.check_codebooks(len(tokens), len(sizes))
-    entries = tokens.new_tensor(sizes[: len(tokens)])
-    if len(wrong := ((tokens < 0) | (tokens >= entries[:, None])).nonzero()):
-        row, frame = wrong[0].tolist()
+def check_decodable(tokens: Tensor, model: Model) -> None:
+    rates.check_codebooks(tokens.shape[-2], model.max_codebooks)
+    if not model.varies_counts and (tokens == rates.PAD).any():
         raise ValueError(
-            f"token {int(tokens[row, frame])} of frame {frame} is outside codebook {row}, "
+            f"these frames vary in their counts of tokens, or hold PAD ({rates.PAD}); v1 takes neither"
+        )
+    _check_entries(tokens, model.config.codebook_sizes)
+
+
+def _check_entries(tokens: Tensor, sizes: list[int]) -> None:
+    """Each token must fit its codebook, or be PAD with nothing but PAD after it in its frame."""
+    entries = tokens.new_tensor(sizes[: tokens.shape[-2]])[:, None]
+    is_token = (
+        torch.arange(len(entries), device=tokens.device)[:, None] < rates.counts_of(tokens)[..., None, :]
+    )
+    if len(wrong := (is_token & ((tokens < 0) | (tokens >= entries))).nonzero()):
+        *_, row, frame = place = wrong[0].tolist()
+        raise ValueError(
+            f"token {int(tokens[tuple(place)])} of frame {frame} is outside codebook {row}, "
             f"which runs from 0 to {int(entries[row]) - 1}"
         )

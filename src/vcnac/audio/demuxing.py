@@ -14,6 +14,7 @@ from av.container import InputContainer
 from vcnac.audio.chains import find_links, is_last_page, is_ogg_header
 from vcnac.audio.extent import ASF, Leftovers, audio_beyond, is_wav, read_header
 from vcnac.audio.findings import Findings
+from vcnac.audio.labels import B_FORMAT_GUID
 from vcnac.audio.proxies import Pipe
 from vcnac.storage.pipes import can_seek
 
@@ -54,7 +55,9 @@ def _stored(source: Path | BufferedReader, file: BufferedReader, start: bytes, f
     file.seek(origin)
     sizes = [sum(map(len, link)) for link in find_links(file, start, findings) or ()]
     options = _TO_THE_END if is_wav(start) else {}
-    if stated := read_header(file, start)[1]:
+    header, stated = read_header(file, start)
+    findings.is_b_format = B_FORMAT_GUID in header
+    if stated:
         file.seek(min(origin + stated, end))
         options = options if any(audio_beyond(file, start, origin + stated - end, findings)) else {}
     file.seek(origin)
@@ -77,6 +80,7 @@ def _piped(pipe: BufferedReader, start: bytes, findings: Findings) -> Parts:
         yield from (open_media(_seekable_if_short(link)) for link in links)
         return
     header, stated = read_header(file, start)
+    findings.is_b_format = B_FORMAT_GUID in header
     rest = _up_to(stated - len(header), file, start, findings) if stated else iter(file.read1, b"")
     yield open_media(Pipe(chain([header], rest)), **(_LIVE_WAV if is_wav(start) else {}))
     leftovers.check(chain(rest, pieces), min(findings.packets_end, stated or findings.packets_end), findings)

@@ -7,6 +7,7 @@ class Findings:
     def __init__(self, recover: bool) -> None:
         self.warnings: list[str] = []
         self.packets_end = 0  # In bytes.
+        self.is_b_format = False
         self._refusals: list[str] = []
         self._damage = self.warnings if recover else self._refusals
 

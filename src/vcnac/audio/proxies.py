@@ -26,11 +26,13 @@ class Pipe(io.RawIOBase):
 class Outlet:
     """Keeps a write error for `flush` to raise. PyAV would print a traceback, and FFmpeg go on."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, edit_header: Callable[[bytes], bytes] | None = None) -> None:
+        self._file, self._edit_header = file, edit_header
         self._error: OSError | None = None
 
     def write(self, data: bytes) -> int:
+        if self._edit_header:  # FFmpeg writes a header in one piece.
+            data, self._edit_header = self._edit_header(data), None
         return self._attempt(lambda: self._file.write(data), len(data))
 
     def seek(self, offset: int, whence: int = 0) -> int:

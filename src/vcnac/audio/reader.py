@@ -14,10 +14,11 @@ from av.stream import Disposition
 from vcnac.audio.demuxing import open_parts
 from vcnac.audio.findings import Findings
 from vcnac.audio.gaps import GapFiller
+from vcnac.audio.labels import take_label
 from vcnac.audio.length import StatedLength
 from vcnac.audio.tags import read_tags
 from vcnac.dsp.blocks import regroup
-from vcnac.layouts import Layout
+from vcnac.layouts import Kind, Layout, layout_named
 from vcnac.layouts.sources import speaker_map, stored_layout
 from vcnac.storage.pipes import can_seek
 
@@ -56,12 +57,16 @@ class AudioReader(AbstractContextManager["AudioReader"]):
             decoder = self._stream.codec_context
             self._channels = decoder.channels
             self.sample_rate: int = decoder.sample_rate
-            found = stored_layout(decoder.layout.name, tuple(each.name for each in decoder.layout.channels))
+            self.tags = read_tags(self._container, self._stream)
+            speakers = tuple(each.name for each in decoder.layout.channels)
+            found = take_label(self.tags, self._container.format.name, speakers)
+            if self._findings.is_b_format and self._channels > 2:
+                found = layout_named(Kind.B_FORMAT, self._channels)
+            found = found or stored_layout(decoder.layout.name, speakers)
             self.layout, self._matrix = speaker_map(
                 found, options.layout, options.film_order, options.downmix
             )
             self._gaps = GapFiller(self._container, self._stream, self._findings)
-            self.tags = read_tags(self._container, self._stream)
             # An estimate, good enough for a progress bar.
             self.seconds = self._container.duration / av.time_base if self._container.duration else None
             self._resources = resources.pop_all()

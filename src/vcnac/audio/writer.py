@@ -8,8 +8,9 @@ from typing import BinaryIO, Self, cast
 import av
 import numpy as np
 
+from vcnac.audio.labels import as_b_format, ffmpeg_layout, label_tags
 from vcnac.audio.proxies import Outlet
-from vcnac.layouts import Layout
+from vcnac.layouts import Kind, Layout
 
 # Each format's depths and FFmpeg's encoder for them. The first depth, the default, loses the least.
 _ENCODERS = {
@@ -29,6 +30,7 @@ class FileFormat:
     def named(cls, name: str, depth: str | None = None) -> Self:
         """From a format's name or extension."""
         name = name.lower().removeprefix(".")
+        name = "wav" if name == "amb" else name
         if name not in _ENCODERS:
             raise ValueError(f"cannot write the format {name!r}; the formats are {', '.join(_ENCODERS)}")
         depths = list(_ENCODERS[name])
@@ -58,15 +60,20 @@ class AudioWriter(AbstractContextManager["AudioWriter"]):
             raise ValueError(f"{file_format.name} has a fixed channel order; write WAV for another")
         if file_format.name == "flac" and layout.channels > _MOST_FLAC_CHANNELS:
             raise ValueError(f"FLAC holds up to {_MOST_FLAC_CHANNELS} channels; write {layout.name} as WAV")
-        self._av_layout = layout.ffmpeg_name if labelled else f"{layout.channels} channels"
+        self._av_layout = (
+            ffmpeg_layout(layout, file_format.name) if labelled else f"{layout.channels} channels"
+        )
         self.clipped_samples = 0
-        self._file, self._layout, self._depth = Outlet(file), layout, file_format.depth
+        outlet = Outlet(
+            file, as_b_format if (layout.kind, file_format.name) == (Kind.B_FORMAT, "wav") else None
+        )
+        self._file, self._layout, self._depth = outlet, layout, file_format.depth
         # "bitexact" keeps FFmpeg's version out of the tags.
         options = {"fflags": "+bitexact+flush_packets"} | (
             {"rf64": "auto"} if file_format.name == "wav" else {}
         )
         self._container = av.open(self._file, "w", format=file_format.name, container_options=options)
-        self._container.metadata.update(tags or {})
+        self._container.metadata.update({**(tags or {}), **label_tags(layout, file_format.name)})
         stream = self._container.add_stream(
             _ENCODERS[file_format.name][self._depth],
             rate=sample_rate,

@@ -49,16 +49,19 @@ def decode(
     from vcnac.cli.startup import load_codec
     from vcnac.errors import DamagedFileError
     from vcnac.files import DecodeOptions, decode_file
-    from vcnac.layouts import ChannelCountError, layout_named
+    from vcnac.layouts import ChannelCountError
+    from vcnac.layouts.names import check_layout_name
     from vcnac.storage.folders import check_outputs
 
     if stems and output and output != "-" and not Path(output).suffix:
         output += "/"
     suffix = f".{FileFormat.named(file_format or 'wav').name}"
     jobs, _ = plan(source, output, lambda path: path.suffix.lower() == ".vcn", ".vcn", suffix)
+    if layout:
+        check_layout_name(layout)
     options = DecodeOptions(
         file_format=FileFormat.named(file_format or jobs[0][1].suffix or "wav", bit_depth),
-        layout=layout_named(layout) if layout else None,
+        layout=layout,
         sample_rate=sample_rate,
         start=start,
         duration=duration,

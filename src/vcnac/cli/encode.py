@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from vcnac.cli.messages import Advice
 from vcnac.cli.options import PIPE, Bitrate, Codebooks, Device, Effort, Force, Model, Output, Quiet
-from vcnac.dsp.rates import DEFAULT_EFFORT, check_codebooks, check_effort, chosen_codebooks
+from vcnac.dsp.rates import DEFAULT_EFFORT, Rate, check_effort
 
 
 def encode(
@@ -15,6 +15,9 @@ def encode(
     output: Output = None,
     bitrate: Bitrate = None,
     codebooks: Codebooks = None,
+    vbr: Annotated[
+        bool, Option("--vbr", help="Spend the bits where they are needed; the rate is then the average.")
+    ] = False,
     effort: Effort = DEFAULT_EFFORT,
     track: Annotated[
         int | None, Option(metavar="N", help="Which audio track, counting from 1. Else IN's default one.")
@@ -55,8 +58,7 @@ def encode(
     from vcnac.layouts.sources import UnknownChannelsError
     from vcnac.storage.folders import check_outputs
 
-    codebooks = chosen_codebooks(bitrate, codebooks)
-    check_codebooks(codebooks)
+    Rate(bitrate, codebooks, vbr)  # Refuses a wrong one before any work.
     check_effort(effort)
     if layout:
         check_layout_name(layout)
@@ -75,7 +77,6 @@ def encode(
         jobs, passed_over = plan(source, output, is_audio, "audio", ".vcn")
     check_outputs([job for job in jobs if job[1] != PIPE], force)
     codec = load_codec(model, device)
-    check_codebooks(codebooks, codec.model.max_codebooks)
     advice: Advice = {
         DamagedFileError: "--recover encodes what can be read",
         ChannelCountError: "--layout names the channels, --downmix mixes them",
@@ -85,7 +86,17 @@ def encode(
     run(
         jobs,
         lambda source, target, progress: encode_file(
-            codec, source, target, codebooks, options, not no_tags, progress, effort, force
+            codec,
+            source,
+            target,
+            codebooks,
+            options,
+            not no_tags,
+            progress,
+            effort,
+            force,
+            bitrate=bitrate,
+            vbr=vbr,
         ),
         quiet,
         advice,

@@ -16,7 +16,7 @@ _TEXT = """\
 layout       {layout}
 sample rate  {sample_rate} Hz
 duration     {duration:.3f} s ({samples} samples, {frames} frames)
-bitrate      {bitrate:.2f} kbit/s ({codebooks} codebooks)
+bitrate      {bitrate:.2f} kbit/s ({tokens})
 size         {bytes} bytes ({file_bitrate:.2f} kbit/s)
 model        {model}
 format       version {version}, all checksums good"""
@@ -38,7 +38,9 @@ def info(
     if as_json:
         print(json.dumps(facts | {"model_name": shipped_name(facts["model"])}))
         return
-    print(_TEXT.format_map(facts | {"model": described(facts["model"])}))
+    tokens = f"{'up to ' if facts['varies'] else ''}{facts['codebooks']} codebooks"
+    tokens += f" in each of {facts['groups']} groups" if facts["groups"] > 1 else ""
+    print(_TEXT.format_map(facts | {"model": described(facts["model"]), "tokens": tokens}))
     for name, value in facts["tags"].items():
         # Tags are other people's text: control characters must not reach the terminal.
         print("".join(letter if letter.isprintable() else " " for letter in f"tag          {name}: {value}"))

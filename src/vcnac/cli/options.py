@@ -23,8 +23,12 @@ Data = Annotated[
         help="A folder of audio, best sorted into speech/, music/ and effects/; or a TOML file.",
     ),
 ]
-Bitrate = Annotated[float | None, Option(metavar="KBPS", help="kbit/s, over all channels.  [default: 7.85]")]
-Codebooks = Annotated[int | None, Option(metavar="N", help="Instead of --bitrate: tokens a frame.")]
+Bitrate = Annotated[
+    float | None, Option(metavar="KBPS", help="kbit/s, over all channels.  [default: 7.85 for each group]")
+]
+Codebooks = Annotated[
+    int | None, Option(metavar="N", help="Instead of --bitrate: tokens a frame, for each group.")
+]
 Effort = Annotated[int, Option(metavar="N", help="1 to 32: more is slower and a little better.")]
 Force = Annotated[bool, Option("--force", "-f", help="Replace existing outputs.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors and warnings.")]

@@ -28,8 +28,8 @@ _VARIES = 1
 
 # At least this much in a block keeps its mark, position and checksum to 1.25%.
 _LEAST_PAYLOAD_BYTES = 960
-_PEAK_TO_MEAN = 4
-"""What a block's length allows for, where frames vary."""
+_LEAST_FULL_BYTES = 3840
+"""If the counts vary, since a mean frame may be a quarter of a full one."""
 
 
 class Picture(NamedTuple):
@@ -71,7 +71,7 @@ class Header:
     def block_frames(self) -> int:
         """Frames in every block but the last: a whole number of seconds."""
         bits_a_second = rates.FRAME_RATE * self.groups * int(rates.frame_bits(self.codebooks))
-        least = 8 * _LEAST_PAYLOAD_BYTES * (_PEAK_TO_MEAN if self.varies else 1)
+        least = 8 * (_LEAST_FULL_BYTES if self.varies else _LEAST_PAYLOAD_BYTES)
         return rates.FRAME_RATE * -(-least // bits_a_second)
 
     def shape(self, frames: int) -> tuple[int, ...]:

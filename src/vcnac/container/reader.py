@@ -31,6 +31,7 @@ class Reader:
             raise DamagedFileError(
                 f"damaged or cut off in the tags, bytes {preamble.header_bytes} to {self.position - 1}"
             )
+        self._frames_read = self._bits_read = 0
         self._end = self._look_at_end() if can_seek(file) else None
 
     @property
@@ -41,6 +42,11 @@ class Reader:
     def clipped(self) -> bool:
         """Whether the source is known to have been clipped at full scale."""
         return self._end is not None and self._end.clipped
+
+    @property
+    def bitrate(self) -> float:
+        """Of the tokens read so far, in kbit/s."""
+        return self._bits_read * FRAME_RATE / (1000 * self._frames_read) if self._frames_read else 0.0
 
     def tokens(self, first_frame: int = 0) -> Iterator[np.ndarray]:
         """Tokens of `header.shape` from `first_frame` on, a block at a time. A lead-in counts too."""
@@ -56,6 +62,8 @@ class Reader:
             self.position += len(record.data)
             frame += record.frames
             if frame > first_frame:
+                self._frames_read += record.frames
+                self._bits_read += int(frame_bits(record.counts).sum())
                 yield record
         if self.header.frames_for(record.samples) != frame or record.position not in (None, self.position):
             raise self._damage("the blocks do not add up to the stated length", frame)
@@ -124,9 +132,8 @@ class Reader:
 
 def describe(file: BinaryIO) -> dict[str, Any]:
     """Verify a whole file, and say what it holds."""
-    reader, frames, bits = Reader(file), 0, 0
-    for block in reader.blocks():
-        frames, bits = frames + block.frames, bits + int(frame_bits(block.counts).sum())
+    reader = Reader(file)
+    frames = sum(block.frames for block in reader.blocks())
     header, samples = reader.header, reader.samples or 0
     seconds = samples / header.sample_rate
     return {
@@ -141,7 +148,7 @@ def describe(file: BinaryIO) -> dict[str, Any]:
         "frames": frames,
         "codebooks": header.codebooks,
         "varies": header.varies,
-        "bitrate": bits * FRAME_RATE / (1000 * frames) if frames else 0.0,
+        "bitrate": reader.bitrate,
         "file_bitrate": 8 * reader.position / seconds / 1000 if seconds else 0.0,
         "bytes": reader.position,
         "tags": header.tags,

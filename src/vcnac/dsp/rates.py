@@ -1,8 +1,11 @@
 """The frame and bit arithmetic that every model and file shares."""
 
 import math
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
+
+from vcnac.layouts.names import MAX_CHANNELS
 
 SAMPLE_RATE = 48_000
 FRAME_RATE = 25
@@ -44,6 +47,11 @@ def codebook_sizes(codebooks: int) -> list[int]:
     return [2**bits for bits in token_bits(codebooks)]
 
 
+def tokens_in(bits: float, groups: int = 1) -> float:
+    """How many tokens a frame of so many bits holds, over all its groups."""
+    return (bits - groups * (FIRST_TOKEN_BITS - TOKEN_BITS)) / TOKEN_BITS
+
+
 def bitrate_of(codebooks: int) -> float:
     """Of one group, in kbit/s."""
     return float(frame_bits(codebooks) * FRAME_RATE / 1000)
@@ -59,26 +67,51 @@ def sample_count(frames: int, sample_rate: int) -> int:
     return frames * sample_rate // FRAME_RATE
 
 
-def codebooks_for(bitrate: float) -> int:
-    """The number of codebooks whose rate is nearest to `bitrate`, in kbit/s."""
+def codebooks_for(bitrate: float, groups: int = 1) -> int:
+    """The number of codebooks for each group whose rate in all is nearest to `bitrate`, in kbit/s."""
     if not isinstance(bitrate, Real) or isinstance(bitrate, bool):
         raise ValueError(f"the bitrate must be a number, not {bitrate!r}")
-    stages = (bitrate * 1000 / FRAME_RATE - FIRST_TOKEN_BITS) / TOKEN_BITS
+    stages = tokens_in(bitrate * 1000 / FRAME_RATE / groups) - 1
     if not -0.5 <= stages < math.inf:
+        for_groups = f" for {groups} groups" if groups > 1 else ""
         raise ValueError(
-            f"a bitrate of {bitrate:g} kbit/s is not possible; the rates start at {bitrate_of(1):g} kbit/s "
+            f"a bitrate of {bitrate:g} kbit/s is not possible{for_groups}; "
+            f"the rates start at {groups * bitrate_of(1):g} kbit/s "
             f"and rise in steps of {TOKEN_BITS * FRAME_RATE / 1000:g}"
         )
     return 1 + round(stages)
 
 
-def chosen_codebooks(bitrate: float | None, codebooks: int | None) -> int:
+def chosen_codebooks(bitrate: float | None, codebooks: int | None, groups: int = 1) -> int:
     """From whichever of the two is given, or else the default."""
     if bitrate is not None and codebooks is not None:
         raise ValueError("give either a bitrate or a number of codebooks, not both")
     if bitrate is not None:
-        return codebooks_for(bitrate)
+        return codebooks_for(bitrate, groups)
     return DEFAULT_CODEBOOKS if codebooks is None else codebooks
+
+
+@dataclass(frozen=True)
+class Rate:
+    """As it was asked for: a `bitrate` in kbit/s over all groups, or `codebooks` for each, or neither."""
+
+    bitrate: float | None = None
+    codebooks: int | None = None
+    vbr: bool = False
+
+    def __post_init__(self) -> None:
+        codebooks = self.codebooks_for(1)
+        # The model's own limit depends on the layout, which is not known yet.
+        check_codebooks(codebooks if self.bitrate is None else -(-codebooks // MAX_CHANNELS))
+
+    def codebooks_for(self, groups: int) -> int:
+        """For each group, on average."""
+        codebooks = chosen_codebooks(self.bitrate, self.codebooks, groups)
+        return int(codebooks) if is_whole(codebooks) else codebooks
+
+    def bits_for(self, groups: int) -> float:
+        """In a frame of all the groups, on average."""
+        return (self.bitrate or groups * bitrate_of(self.codebooks_for(groups))) * 1000 / FRAME_RATE
 
 
 def is_whole(number: object) -> bool:

@@ -49,8 +49,10 @@ class Neural(System):
     def code(self, source: Original) -> Coded:
         audio = source.signal.at(self.sample_rate)
         singles = [[channel] for channel in range(len(audio))]
+        groups = speaker_groups(source.signal.layout).values()
+        pairs = [group[first : first + 2] for group in groups for first in range(0, len(group), 2)]
         decoded, runs, bits = np.zeros_like(audio), [], 0.0
-        for group in singles if self.channels == 1 else speaker_groups(source.signal.layout).values():
+        for group in pairs if self.channels == 2 and pairs else singles:
             given = torch.from_numpy(audio[group]).to(self._device).expand(1, self.channels, -1)
             output, tokens, other_bits = self.run(given)
             # A doubled channel becomes one again.

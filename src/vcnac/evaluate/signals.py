@@ -11,7 +11,7 @@ from scipy.signal import correlate, correlation_lags
 
 from vcnac.audio import AudioReader
 from vcnac.dsp.rates import SAMPLE_RATE
-from vcnac.layouts import STEREO, SURROUND, Layout, mix_matrix, stem_channel
+from vcnac.layouts import STEREO, SURROUND, Kind, Layout, mix_matrix, stem_channel
 
 SILENCE_DB = -70
 MAX_DELAY_SECONDS = 0.1
@@ -54,7 +54,9 @@ class Signal:
         if self.layout.coded != SURROUND:
             return {"all": audio}
         groups = {name: audio[channels] for name, channels in speaker_groups(self.layout).items()}
-        return {"all": audio, **groups, "downmix": mix_matrix(self.layout, STEREO) @ audio}
+        if self.layout.kind != Kind.DISCRETE:
+            groups["downmix"] = mix_matrix(self.layout, STEREO) @ audio
+        return {"all": audio, **groups}
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,15 @@ class Original:
 
 def speaker_groups(layout: Layout) -> dict[str, list[int]]:
     """The channel numbers of each group that the layout has."""
+    if layout.kind != Kind.SPEAKERS:
+        return {}
+    heights = [channel for channel, speaker in enumerate(layout.speakers) if speaker.startswith("T")]
     places = mix_matrix(layout, SURROUND).argmax(axis=0)
+    places[heights] = -1
     groups = {
         name: [channel for channel, place in enumerate(places) if place in map(stem_channel, stems)]
         for name, stems in _GROUPS.items()
-    }
+    } | {"height": heights}
     return {name: channels for name, channels in groups.items() if channels}
 
 

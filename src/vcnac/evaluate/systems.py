@@ -12,12 +12,11 @@ import av
 import numpy as np
 
 import vcnac
-from vcnac import container
 from vcnac.audio import find_audio
 from vcnac.dsp import rates
 from vcnac.evaluate import libopus
 from vcnac.evaluate.signals import MAX_DELAY_SECONDS, Original, Signal
-from vcnac.files import decode_file, encode_file
+from vcnac.files import decode_file, encode_file, read_codes
 from vcnac.layouts import Group, Kind, Layout, groups_of, layout_named, mix_matrix
 
 PADDING_SECONDS = 0.25
@@ -47,22 +46,21 @@ class Vcnac(System):
     """By way of a real .vcn file."""
 
     def __init__(self, bitrate: float | None, model: str | None, device: str | None) -> None:
-        self._codebooks = rates.chosen_codebooks(bitrate, None)
+        self._bitrate, codebooks = bitrate, rates.Rate(bitrate).codebooks_for(1)
         self._codec = vcnac.load(model, device=device)
-        rates.check_codebooks(self._codebooks, self._codec.model.max_codebooks)
-        self.codebook_sizes = tuple(self._codec.model.config.codebook_sizes[: self._codebooks])
+        self.codebook_sizes = tuple(self._codec.model.config.codebook_sizes[:codebooks])
 
     def identity(self, source: Original) -> str:
-        return f"vcnac {self._codec.model_id} {self._codebooks} {_code_digest()}"
+        return f"vcnac {self._codec.model_id} {self._bitrate} {_code_digest()}"
 
     def code(self, source: Original) -> Coded:
         with tempfile.TemporaryDirectory() as folder:
             coded, decoded = Path(folder, "clip.vcn"), Path(folder, "clip.wav")
-            encode_file(self._codec, source.wav, coded, self._codebooks, keep_tags=False)
+            encode_file(self._codec, source.wav, coded, keep_tags=False, bitrate=self._bitrate)
             decode_file(self._codec, coded, decoded)
-            with coded.open("rb") as file:
-                tokens = np.concatenate(list(container.Reader(file).tokens()), axis=1)
-            return Coded(Signal.read(decoded), 8 * coded.stat().st_size, list(tokens))
+            tokens, books = read_codes(coded).tokens.numpy(), range(len(self.codebook_sizes))
+            rows = [row[row != rates.PAD] for book in books for row in [tokens[..., book : book + 1, :]]]
+            return Coded(Signal.read(decoded), 8 * coded.stat().st_size, rows)
 
 
 @cache

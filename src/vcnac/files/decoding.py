@@ -16,9 +16,9 @@ from vcnac.audio import AudioWriter, FileFormat
 from vcnac.audio.headroom import fit_full_scale
 from vcnac.audio.stems import stem_paths
 from vcnac.dsp.blocks import excerpt, regroup
-from vcnac.dsp.rates import FRAME_RATE, bitrate_of, check_sample_rate, sample_count
+from vcnac.dsp.rates import FRAME_RATE, check_sample_rate, sample_count
 from vcnac.files.job import Progress, Report, as_path, check_not_input, file_steps, is_stored, open_output
-from vcnac.layouts import MONO, SURROUND, ChannelCountError, Layout, mix_matrix
+from vcnac.layouts import MONO, SURROUND, ChannelCountError, Kind, Layout, mix_matrix, output_layout
 from vcnac.runtime.prefetch import one_behind
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ Setting = TypeVar("Setting")
 @dataclass(frozen=True)
 class DecodeOptions:
     file_format: FileFormat | None = None  # None goes by the target's extension.
-    layout: Layout | None = None  # None keeps the source's, here and for `sample_rate`.
+    layout: Layout | str | None = None  # None keeps the source's, here and for `sample_rate`.
     sample_rate: int | None = None
     start: float = 0  # In seconds, as is `duration`.
     duration: float | None = None
@@ -76,7 +76,8 @@ def decode_file(
         readers, warnings = _open_recordings(file, options.recover)
         headers = [reader.header for reader in readers]
         codecs = [codec.for_model(header.model_id) for header in headers]
-        layout = options.layout or _common("layout", [header.layout for header in headers])
+        asked = _asked_layout(options.layout, target)
+        layout = _common("layout", [output_layout(header.layout, asked) for header in headers])
         rate = options.sample_rate or _common("sample rate", [header.sample_rate for header in headers])
         tags = _tags_to_write(headers[0].tags, warnings)
 
@@ -84,7 +85,9 @@ def decode_file(
         files = [resources.enter_context(open_output(place, replace)) for place in targets]
         outputs = _open_writers(files, rate, layout, tags, file_format, options, resources)
         blocks = _decoded_blocks(codecs, readers, layout, rate, options, progress)
-        worst_gain = max(float(mix_matrix(header.layout, layout).sum(axis=1).max()) for header in headers)
+        worst_gain = max(
+            float(np.abs(mix_matrix(header.layout, layout)).sum(axis=1).max()) for header in headers
+        )
         gain, blocks = _with_headroom(blocks, worst_gain, file_format.clips, target, options, resources)
         samples = 0
 
@@ -108,7 +111,9 @@ def decode_file(
         warnings.append(f"{clipped} samples were clipped; float WAV would keep them")
     is_whole = not options.start and options.duration is None
     size = sum(reader.position for reader in readers)
-    bitrate = 8 * size * rate / samples / 1000 if is_whole else bitrate_of(headers[0].codebooks)
+    bitrate = (
+        8 * size * rate / samples / 1000 if is_whole else next(filter(None, (r.bitrate for r in readers)), 0)
+    )
     return Report(layout, samples / rate, bitrate, warnings)
 
 
@@ -123,6 +128,14 @@ def read_codes(source: str | Path | BinaryIO) -> "Codes":
         tokens = np.concatenate([np.zeros(header.shape(0), np.int64), *reader.tokens()], axis=-1)
     tokens = tokens[..., header.lead_in : tokens.shape[-1] - header.lead_out]
     return Codes(tokens, header.layout, header.sample_rate, reader.samples, header.model_id)
+
+
+def _asked_layout(layout: Layout | str | None, target: Path | BinaryIO) -> Layout | str | None:
+    if not (isinstance(target, Path) and target.suffix.lower() == ".amb"):
+        return layout
+    if layout and not (layout.name if isinstance(layout, Layout) else layout).startswith(Kind.B_FORMAT):
+        raise ValueError("an .amb file holds b-format; write any other layout as .wav")
+    return layout or Kind.B_FORMAT
 
 
 def _targets(target: Path | BinaryIO, stems: bool) -> list[Path | BinaryIO]:
@@ -167,7 +180,7 @@ def _open_writers(
     in_order = list(range(layout.channels))
     channels = [layout.film_order if options.film_order else in_order]
     if options.stems:
-        if layout.channels != SURROUND.channels:
+        if not layout.name.startswith(SURROUND.name) or layout.channels != SURROUND.channels:
             raise ChannelCountError(f"stems are for 5.1 and this is {layout.name}")
         channels, layout = [[channel] for channel in in_order], MONO
     labelled = options.stems or channels == [in_order]
@@ -233,7 +246,7 @@ def _audio_from(
     header, first_frame = reader.header, second * FRAME_RATE
     blocks, gather = reader.tokens(first_frame), 1
     if reader.samples is not None:  # A whole file, so waiting for more blocks costs nothing.
-        step, gather = file_steps(codec)
+        step, gather = file_steps(codec, header.layout)
         if wanted is not None:  # A short excerpt need not pay for a whole step.
             step, gather = min(step, wanted // rate + 2), 1
         blocks = regroup(blocks, step * FRAME_RATE)
@@ -264,7 +277,7 @@ def _with_headroom(
     Float samples hold the codec's slight overshoot unharmed, but a downmix can pass full scale by
     `worst_gain`, and a player would clip that.
     """
-    is_downmix = worst_gain > 1
+    is_downmix = worst_gain > 1 + 1e-6
     if options.keep_level or not (clips or is_downmix):
         return 1, blocks
     if isinstance(target, Path):

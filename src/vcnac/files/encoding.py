@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import closing, nullcontext
+from dataclasses import asdict
 from io import BufferedReader
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -11,7 +12,7 @@ import numpy as np
 from vcnac import container
 from vcnac.audio import AudioReader, ReadOptions
 from vcnac.audio.stems import StemReader, find_stems
-from vcnac.dsp.rates import DEFAULT_CODEBOOKS, DEFAULT_EFFORT
+from vcnac.dsp.rates import DEFAULT_EFFORT, Rate
 from vcnac.files.job import (
     PIPE_STEP_SECONDS,
     Progress,
@@ -26,61 +27,77 @@ from vcnac.runtime.prefetch import one_ahead
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec
+    from vcnac.streaming import StreamEncoder
 
 
 def encode_file(
     codec: "Codec",
     source: str | Path | BufferedReader,
     target: str | Path | BinaryIO,
-    codebooks: int = DEFAULT_CODEBOOKS,
+    codebooks: int | None = None,
     options: ReadOptions | None = None,
     keep_tags: bool = True,
     progress: Progress = lambda done, total: None,
     effort: int = DEFAULT_EFFORT,
     replace: bool = True,
+    *,
+    bitrate: float | None = None,
+    vbr: bool = False,
 ) -> Report:
-    """Encode an audio file, a pipe, or a folder of six stems."""
-    source, target = as_path(source), as_path(target)
-    reader: AudioReader | StemReader
-    if isinstance(source, Path) and source.is_dir():
-        check_not_input([target], find_stems(source))
-        reader = StemReader(source)
-    else:
-        check_not_input([target], [source])
-        reader = AudioReader(source, options)
-    with (
-        reader,
-        open_output(target, replace) as file,
-        closing(encode_in_steps(codec, reader, codebooks, effort, live=not is_stored(source))) as steps,
-    ):
+    """Encode an audio file, a pipe, or a folder of six stems. The rate is as for `Codec.encode`."""
+    source, target, live = as_path(source), as_path(target), not is_stored(as_path(source))
+    is_stems = isinstance(source, Path) and source.is_dir()
+    check_not_input([target], find_stems(source) if isinstance(source, Path) and is_stems else [source])
+
+    def open_reader() -> AudioReader | StemReader:
+        return StemReader(source) if isinstance(source, Path) and is_stems else AudioReader(source, options)
+
+    with open_reader() as reader:
+        encoder, step = open_encoder(codec, reader, Rate(bitrate, codebooks, vbr), effort, live)
         rate, tags = reader.sample_rate, reader.tags if keep_tags else {}
-        header = container.Header(codec.model_id, reader.layout, rate, codebooks, tags)
-        writer = container.Writer(file, header)
-        for tokens, samples in steps:
-            writer.write(tokens)
-            progress(samples / rate, reader.seconds)
-        writer.finish(samples)
+        header = container.Header(
+            codec.model_id, reader.layout, rate, encoder.codebooks, tags, varies=encoder.varies
+        )
+        with (
+            open_output(target, replace) as file,
+            closing(encode_in_steps(encoder, reader, step, live)) as steps,
+        ):
+            writer = container.Writer(file, header)
+            if vbr and not live:
+                with open_reader() as first_pass:
+                    encoder.survey(first_pass.blocks(step))
+            for tokens, samples in steps:
+                writer.write(tokens)
+                progress(samples / rate, reader.seconds)
+            writer.finish(samples)
     seconds = samples / rate
     return Report(reader.layout, seconds, 8 * writer.size / seconds / 1000, reader.warnings)
 
 
+def open_encoder(
+    codec: "Codec", reader: AudioReader | StemReader, rate: Rate, effort: int, live: bool = False
+) -> tuple["StreamEncoder", float]:
+    """An encoder for the reader's audio, and the seconds to give it at a time."""
+    step, gather = (PIPE_STEP_SECONDS, 1) if live else file_steps(codec, reader.layout)
+    return codec.encoder(
+        reader.sample_rate, reader.layout, effort=effort, gather=gather, **asdict(rate)
+    ), step
+
+
 def encode_in_steps(
-    codec: "Codec",
+    encoder: "StreamEncoder",
     reader: AudioReader | StemReader,
-    codebooks: int,
-    effort: int,
+    step: float,
     live: bool = False,
     clip: bool = True,
 ) -> Generator[tuple[np.ndarray, int], None, None]:
-    """Each step's tokens [codebooks, frames], with the samples read so far. Close this before `reader`.
+    """Each step's tokens, with the samples read so far. Close this before `reader`.
 
     With `clip`, audio too loud for the model adds to the reader's warnings instead of raising an error.
     """
     # Not at the top, where a bad command would wait for PyTorch.
     from vcnac.dsp.samples import MAX_PEAK, TooLoudError
 
-    step, gather = (PIPE_STEP_SECONDS, 1) if live else file_steps(codec)
-    encoder = codec.encoder(reader.sample_rate, reader.layout, codebooks, effort, gather=gather)
     samples, peak = 0, 0.0
     with nullcontext(reader.blocks(step)) if live else closing(one_ahead(reader.blocks(step))) as blocks:
         for block in blocks:

@@ -43,12 +43,13 @@ def is_stored(place: object) -> bool:
     return isinstance(place, Path) and (place.is_file() or place.is_dir() or not place.exists())
 
 
-def file_steps(codec: "Codec") -> tuple[int, int]:
+def file_steps(codec: "Codec", layout: Layout) -> tuple[int, int]:
     """The seconds of a stored file to take at a time, and the frames that its stream should gather.
 
     Any whole step then runs at once, and a short file takes a single call of the model, when it is flushed.
     """
     seconds = FILE_STEP_SECONDS if codec.model.device.type == "cpu" else GPU_FILE_STEP_SECONDS
+    seconds = max(2, seconds // -(-layout.channels // 8))  # Memory stays the same for many channels.
     return seconds, (seconds - 1) * FRAME_RATE
 
 

@@ -8,7 +8,7 @@ sources     what a file's channels are taken for
 """
 
 from vcnac.layouts.groups import Group, groups_of
-from vcnac.layouts.mixing import mix_matrix, pick_matrix
+from vcnac.layouts.mixing import mix_matrix, output_layout
 from vcnac.layouts.names import (
     LAYOUTS,
     MONO,
@@ -37,6 +37,6 @@ __all__ = [
     "layout_named",
     "layout_of",
     "mix_matrix",
-    "pick_matrix",
+    "output_layout",
     "stem_channel",
 ]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from vcnac.layouts.ambisonics import from_ambix
-from vcnac.layouts.names import STEREO, Kind, Layout
+from vcnac.layouts.ambisonics import from_ambix, order_of
+from vcnac.layouts.names import STEREO, Kind, Layout, layout_named
 
 _FIELDS = (Kind.AMBISONIC, Kind.B_FORMAT)
 _SAME_SURROUND = {"BL": "SL", "BR": "SR", "SL": "BL", "SR": "BR"}
@@ -34,6 +34,14 @@ _STAND_INS: dict[str, tuple[str, ...]] = {
 _FIELD_TO_STEREO = np.array([[0.5, 0.5], [0.5, -0.5]])
 
 
+def output_layout(source: Layout, asked: str | Layout | None) -> Layout:
+    """What `source` is decoded to. A kind's name alone keeps its channels, or its ambisonic order."""
+    if asked in _FIELDS and source.kind not in _FIELDS:
+        raise ValueError(f"there is no rule to mix {source.name} to {asked}")
+    channels = (order_of(source) + 1) ** 2 if source.kind in _FIELDS else source.channels
+    return layout_named(asked, channels) if asked and asked != source.kind else source
+
+
 def mix_matrix(source: Layout, target: Layout) -> np.ndarray:
     """Gains [target.channels, source.channels] that play `source` on `target`."""
     if source == target:
@@ -48,11 +56,6 @@ def mix_matrix(source: Layout, target: Layout) -> np.ndarray:
     if not (has_front and set(source.speakers) <= _STAND_INS.keys()):
         raise ValueError(f"there is no rule to mix {source.name} to {target.name}")
     return np.stack([_gains(speaker, target) for speaker in source.speakers], axis=1)
-
-
-def pick_matrix(carrier: Layout, rider: Layout) -> np.ndarray:
-    """Gains that take back a layout that was placed in `carrier`, and drop the spare channels."""
-    return np.ascontiguousarray(mix_matrix(rider, carrier).T)
 
 
 def _gains(speaker: str, target: Layout) -> np.ndarray:

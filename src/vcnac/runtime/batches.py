@@ -6,28 +6,17 @@ The edges, the resampling and the layouts are handled here alone, for whole clip
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE
-from vcnac.layouts import Layout, mix_matrix, pick_matrix
+from vcnac.dsp.rates import FRAME_SAMPLES, PAD, SAMPLE_RATE, counts_of
 from vcnac.model.base import Model
 from vcnac.model.state import StreamingState
 from vcnac.runtime.cores import Task
 from vcnac.runtime.resampling import Stretch, convert, first_needed, reach, settled
-
-
-@dataclass(frozen=True)
-class BatchItem:
-    """A clip, or the part of a stream at hand. One of `audio` and `tokens` is filled in from the other."""
-
-    audio: Stretch
-    tokens: np.ndarray
-    """[codebooks, frames], from the batch's first frame on."""
-    route: "Route"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,21 +29,14 @@ class Route:
     """None if each channel stays as it is."""
 
 
-@cache
-def route_in(layout: Layout) -> Route:
-    return _route(layout.coded, mix_matrix(layout, layout.coded))
+@dataclass(frozen=True)
+class BatchItem:
+    """A group of a clip, or of part of a stream. One of `audio` and `tokens` is filled in from the other."""
 
-
-@cache
-def route_out(source: Layout, output: Layout, model_renders: bool) -> Route:
-    if output != source and output.channels != output.coded.channels:
-        raise ValueError(f"{source.name} decodes to mono, stereo, 5.1 or itself, not to {output.name}")
-    made = output if model_renders else source
-    return _route(made.coded, mix_matrix(made, output) @ pick_matrix(made.coded, made))
-
-
-def _route(coded: Layout, gains: np.ndarray) -> Route:
-    return Route(coded.channels, None if np.array_equal(gains, np.eye(coded.channels)) else gains)
+    audio: Stretch
+    tokens: np.ndarray
+    """[codebooks, frames], from the batch's first frame on. An encoder finds any PAD already in place."""
+    route: Route
 
 
 @dataclass
@@ -85,7 +67,7 @@ class CodingBatch(ABC):
         """Tasks that write the input for these frames, in any order."""
 
     @abstractmethod
-    def compute(self, given: Tensor, state: StreamingState) -> Tensor:
+    def compute(self, given: Tensor, frames: range, state: StreamingState) -> Tensor:
         """One call of the model."""
 
     @abstractmethod
@@ -96,6 +78,15 @@ class CodingBatch(ABC):
         """Views [frames, codebooks] of as many of these frames as each clip has."""
         first = self.frames.start
         return (clip.tokens[:, frames.start - first : frames.stop - first].T for clip in self.clips)
+
+    def _counts(self, frames: range, device: torch.device) -> tuple[int, Tensor | None]:
+        """The most tokens in these frames, and each one's count [clips, frames] unless all are full."""
+        if not any((tokens[:, -1] == PAD).any() for tokens in self._tokens(frames)):
+            return self.codebooks, None
+        counts = np.ones((len(self.clips), len(frames)), np.int64)  # Past a clip's end, one token of silence.
+        for tokens, row in zip(self._tokens(frames), counts, strict=True):
+            row[: len(tokens)] = counts_of(tokens.T)
+        return max(1, int(counts.max())), torch.from_numpy(counts).to(device)
 
 
 @dataclass
@@ -129,13 +120,15 @@ class EncodingBatch(CodingBatch):
         convert(clip.audio, inside, clip.route.gains)
         piece.silence_around(inside)
 
-    def compute(self, given: Tensor, state: StreamingState) -> Tensor:
-        return self.model.encode(given, self.codebooks, state, self.effort)
+    def compute(self, given: Tensor, frames: range, state: StreamingState) -> Tensor:
+        most, counts = self._counts(frames, given.device)
+        return self.model.encode(given, most, state, self.effort, counts)
 
     def deliver(self, result: np.ndarray, frames: range) -> Iterator[Task]:
         def copy() -> None:
             for tokens, row in zip(self._tokens(frames), result, strict=True):
-                tokens[:] = row[: len(tokens)]
+                room = tokens[:, : row.shape[1]]
+                np.copyto(room, row[: len(room)], where=room != PAD)
 
         yield copy
 
@@ -161,12 +154,13 @@ class DecodingBatch(CodingBatch):
         def copy() -> None:
             given.fill(0)
             for tokens, row in zip(self._tokens(frames), given, strict=True):
-                row[: len(tokens)] = tokens
+                row[: len(tokens)] = tokens.clip(min=0)
 
         yield copy
 
-    def compute(self, given: Tensor, state: StreamingState) -> Tensor:
-        audio = self.model.decode(given, self.channels, state)
+    def compute(self, given: Tensor, frames: range, state: StreamingState) -> Tensor:
+        most, counts = self._counts(frames, given.device)
+        audio = self.model.decode(given[..., :most], self.channels, state, counts)
         # The last chunk left off one reach early, and that sample looks back by another, plus rounding.
         overlap = 3 * max(reach(SAMPLE_RATE, clip.audio.rate) for clip in self.clips)
         return state.of("resampler").prepend(audio, overlap, -1) if overlap else audio

@@ -51,7 +51,7 @@ class Chunk:
 
     def compute(self, given: Tensor) -> Tensor:
         with torch.inference_mode(), torch.autocast(given.device.type, enabled=False):
-            return self.batch.compute(given, StreamingState(self.before, self.after))
+            return self.batch.compute(given, self.frames, StreamingState(self.before, self.after))
 
 
 def run(batches: Iterable[CodingBatch], size: int, device: torch.device) -> None:

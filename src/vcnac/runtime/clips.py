@@ -10,16 +10,18 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from vcnac.codes import Codes, check_entries
+from vcnac.codes import Codes, check_decodable
 from vcnac.dsp import rates
 from vcnac.dsp.samples import as_samples, check_channels, check_peak, peak_of
 from vcnac.errors import naming
-from vcnac.layouts import Layout, layout_named, layout_of
+from vcnac.layouts import Layout, layout_named, layout_of, output_layout
 from vcnac.model.base import Model
 from vcnac.runtime import chunks
-from vcnac.runtime.batches import BatchItem, DecodingBatch, EncodingBatch, route_in, route_out
+from vcnac.runtime.batches import BatchItem, DecodingBatch, EncodingBatch
 from vcnac.runtime.cores import HostWorkers, finish
+from vcnac.runtime.rate_control import rate_control
 from vcnac.runtime.resampling import Stretch
+from vcnac.runtime.routes import encoding_items, rendering_of
 
 MAX_PADDING = 1 / 8
 """Of a chunk. Beyond this, another call of the model is cheaper than coding the silence."""
@@ -29,51 +31,58 @@ def encode_clips(
     model: Model,
     model_id: str,
     audio: Sequence[Tensor | ArrayLike],
-    rate: int,
-    layout: Layout | None,
-    codebooks: int,
+    sample_rate: int,
+    layout: str | Layout | None,
+    rate: rates.Rate,
     effort: int,
 ) -> list[Codes]:
-    clips, layouts = [], []
+    clips, layouts, controls = [], [], []
     for index, item in enumerate(audio):
         with _naming_item(index, len(audio)):
             samples = as_samples(item)
             if not samples.size:
                 raise ValueError("the audio has no samples")
-            layouts.append(layout or _plain_layout(samples))
+            layouts.append(layout_named(layout, len(samples)) if layout else _plain_layout(samples))
             check_channels(samples, layouts[-1])
-        tokens = np.empty((codebooks, rates.frame_count(samples.shape[1], rate)), np.int64)
-        clips.append(BatchItem(Stretch(samples, rate), tokens, route_in(layouts[-1])))
+            controls.append(rate_control(model, layouts[-1], rate))
+        clips.append(Stretch(samples, sample_rate))
     _check_peaks(clips)
+    items, coded = [], []
+    for clip, named, control in zip(clips, layouts, controls, strict=True):
+        frames = range(rates.frame_count(clip.stop, sample_rate))
+        control.survey(clip, frames)
+        coded.append(control.allot(clip, frames, frames.stop))
+        items += [(item, len(frames)) for item in encoding_items(clip, coded[-1], named)]
     size = chunks.chunk_size(model, effort)
-    packs = _packed(((clip, clip.tokens.shape[1]) for clip in clips), size, model)
-    chunks.run((EncodingBatch(model, *pack, effort=effort) for pack in packs), size, model.device)
+    batches = (EncodingBatch(model, *pack, effort=effort) for pack in _packed(items, size, model))
+    chunks.run(batches, size, model.device)
     return [
-        Codes(torch.from_numpy(clip.tokens), layout, rate, clip.audio.stop, model_id)
-        for clip, layout in zip(clips, layouts, strict=True)
+        Codes(torch.from_numpy(tokens).squeeze(0), named, sample_rate, clip.stop, model_id)
+        for tokens, named, clip in zip(coded, layouts, clips, strict=True)
     ]
 
 
 def decode_clips(
-    model_for: Callable[[Codes], Model], coded: Sequence[Codes], layout: Layout | None
+    model_for: Callable[[Codes], Model], coded: Sequence[Codes], layout: str | Layout | None
 ) -> list[Tensor]:
-    decoded, by_model = [], defaultdict(list)
+    decoded = []
+    by_model: dict[Model, list[tuple[BatchItem, int]]] = defaultdict(list)
     for index, codes in enumerate(coded):
         with _naming_item(index, len(coded)):
             if not isinstance(codes, Codes):
                 raise ValueError("decode takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
             model = model_for(codes)
-            check_entries(codes.tokens, model.config.codebook_sizes)
+            check_decodable(codes.tokens, model)
             source = layout_named(codes.layout)
-            route = route_out(source, layout or source, model.renders_layouts)
-        audio = Stretch(np.empty(((layout or source).channels, codes.samples), np.float32), codes.sample_rate)
-        frames = codes.tokens.shape[1] + DecodingBatch.closing_frames(model, codes.sample_rate)
-        by_model[model].append((BatchItem(audio, codes.tokens.numpy(force=True), route), frames))
-        decoded.append(torch.from_numpy(audio.samples))
+            rendering = rendering_of(source, output_layout(source, layout), model.renders_layouts)
+        room = rendering.blank(codes.sample_rate, 0, codes.samples)
+        frames = codes.tokens.shape[-1] + DecodingBatch.closing_frames(model, codes.sample_rate)
+        by_model[model] += [(item, frames) for item in rendering.items(room, codes.tokens.numpy(force=True))]
+        decoded.append((rendering, room))
     for model, clips in by_model.items():
         size = chunks.chunk_size(model)
         chunks.run((DecodingBatch(model, *pack) for pack in _packed(clips, size, model)), size, model.device)
-    return decoded
+    return [torch.from_numpy(rendering.output(room)) for rendering, room in decoded]
 
 
 def _packed(
@@ -95,9 +104,9 @@ def _packed(
         yield pack, range(longest)
 
 
-def _check_peaks(clips: list[BatchItem]) -> None:
+def _check_peaks(clips: list[Stretch]) -> None:
     """On every core, since one alone scans more slowly than a GPU encodes."""
-    pieces = [(index, piece) for index, clip in enumerate(clips) for piece in clip.audio.pieces()]
+    pieces = [(index, piece) for index, clip in enumerate(clips) for piece in clip.pieces()]
     peaks = [0.0] * len(pieces)
 
     def scan(place: int) -> None:

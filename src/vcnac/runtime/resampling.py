@@ -65,8 +65,10 @@ def convert(source: Stretch, target: Stretch, gains: np.ndarray | None = None) -
     stop = -(-target.stop * source.rate // target.rate) + reach(source.rate, target.rate)
     source = source.part(start, stop)
     if gains is not None:
+        used = gains.any(0)  # A group may take one channel of 64.
         # Not a matrix product, for which BLAS would start threads beside the model's.
-        source = Stretch(np.einsum("ts,sn->tn", gains, source.samples), source.rate, source.start)
+        mixed = np.einsum("ts,sn->tn", gains[:, used], source.samples[used])
+        source = Stretch(mixed, source.rate, source.start)
     if source.rate != target.rate:
         start -= start % (source.rate // math.gcd(source.rate, target.rate))  # where the two grids meet
         window = Stretch(np.empty((len(source.samples), stop - start), np.float32), source.rate, start)

@@ -1,6 +1,6 @@
 """Tokens for generative models: stores of them, and what a model needs to learn them. See docs/tokens.md.
 
-Nothing named here needs PyAV. FileBatch audio is left to `vcnac.tokens.tokeniser`.
+Nothing named here needs PyAV. Reading audio is left to `vcnac.tokens.tokeniser`.
 """
 
 from vcnac.tokens.batches import PAD, PaddedBatch, crop, delay, pad_batch, random_crop, undelay

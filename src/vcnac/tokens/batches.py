@@ -10,13 +10,12 @@ from torch.nn.utils.rnn import pad_sequence
 from vcnac.codes import Codes
 from vcnac.dsp import rates
 
-PAD = -100
-"""Stands where there is no token. PyTorch's `cross_entropy` ignores this target."""
+PAD = rates.PAD
 
 
 class PaddedBatch(NamedTuple):
     tokens: Tensor
-    """[clips, codebooks, frames of the longest]"""
+    """[clips, codebooks, frames of the longest], or [clips, groups, codebooks, frames]."""
     mask: Tensor
     """[clips, frames]: true where the frame is the clip's own."""
     layouts: list[str]
@@ -28,9 +27,9 @@ def crop(codes: Codes, start: int, frames: int) -> Codes:
     if not rates.is_whole(start) or not 0 <= start < length:
         raise ValueError(f"start must be one of the clip's {length} frames, not {start!r}")
     _check_frames(frames)
-    tokens = codes.tokens[:, start : start + frames].clone()  # A view would keep the whole clip in memory.
+    tokens = codes.tokens[..., start : start + frames].clone()  # A view would keep the whole clip in memory.
     left = codes.samples - rates.sample_count(start, codes.sample_rate)
-    samples = min(left, rates.sample_count(tokens.shape[1], codes.sample_rate))
+    samples = min(left, rates.sample_count(tokens.shape[-1], codes.sample_rate))
     return Codes(tokens, codes.layout, codes.sample_rate, samples, codes.model)
 
 
@@ -46,13 +45,17 @@ def pad_batch(clips: Sequence[Codes], pad: int = PAD) -> PaddedBatch:
     if isinstance(clips, Codes):
         raise ValueError("a batch needs a list of Codes, not one alone")
     frames = [_length(clip) for clip in clips]
-    counts = {len(clip.tokens) for clip in clips}
+    counts = {clip.tokens.shape[-2] for clip in clips}
+    if len({clip.tokens.shape[:-2] for clip in clips}) > 1:
+        raise ValueError(
+            f"a batch needs layouts with one number of groups, not {sorted({c.layout for c in clips})}"
+        )
     if len(counts) != 1:
         raise ValueError(f"a batch needs clips with one number of codebooks, not {sorted(counts) or 'none'}")
-    tokens = pad_sequence([clip.tokens.T for clip in clips], batch_first=True, padding_value=pad)
+    tokens = pad_sequence([clip.tokens.movedim(-1, 0) for clip in clips], batch_first=True, padding_value=pad)
     lengths = tokens.new_tensor(frames)
     mask = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
-    return PaddedBatch(tokens.mT.contiguous(), mask, [clip.layout for clip in clips])
+    return PaddedBatch(tokens.movedim(1, -1).contiguous(), mask, [clip.layout for clip in clips])
 
 
 def delay(tokens: Tensor, pad: int = PAD) -> Tensor:
@@ -90,7 +93,7 @@ def _columns(tokens: Tensor, frames: int) -> Tensor:
 def _length(codes: Codes) -> int:
     if not isinstance(codes, Codes):
         raise ValueError(f"a clip must be Codes, not {type(codes).__name__}; use Codes(tokens, layout)")
-    return codes.tokens.shape[1]
+    return codes.tokens.shape[-1]
 
 
 def _check_frames(frames: int) -> None:

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from vcnac.codec import Audio, Codec
 from vcnac.codes import Codes
+from vcnac.dsp.rates import PAD
 from vcnac.dsp.samples import as_samples
-from vcnac.layouts import Layout, layout_of
+from vcnac.layouts import Layout, groups_of, layout_named, layout_of
 from vcnac.model.rvq import ResidualQuantiser, Stage
 from vcnac.model.skeleton import Skeleton
 
@@ -30,12 +31,12 @@ def codebook_vectors(codec: Codec) -> list[Tensor]:
 
 
 def quantised_latent(codec: Codec, codes: Codes) -> Tensor:
-    """[frames, width]: the sum of the tokens' vectors, over the codebooks that have them."""
+    """[frames, width]: the sum of the tokens' vectors, over the codebooks that have them; for each group."""
     if not isinstance(codes, Codes):
         raise ValueError("quantised_latent takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
     codec = codec.for_model(codes.model or codec.model_id)
-    rows = codes.tokens[: len(_quantiser(codec).stages)]
-    vectors = (_vectors(codec, codebook, row) for codebook, row in enumerate(rows))
+    rows = codes.tokens.unbind(-2)[: len(_quantiser(codec).stages)]
+    vectors = (_vectors(codec, book, row) * (row != PAD).cpu()[..., None] for book, row in enumerate(rows))
     return sum(vectors, next(vectors))
 
 
@@ -46,8 +47,11 @@ def continuous_latent(
     samples = as_samples(audio)
     if not samples.size:
         raise ValueError("the audio has no samples")
+    layout = layout_named(layout or layout_of(len(samples)), len(samples))
+    if len(groups_of(layout)) > 1:
+        raise ValueError(f"continuous_latent takes a layout of one group, and {layout.name} has several")
     codec = _private_copy(codec)
-    encoder = codec.encoder(sample_rate, layout or layout_of(len(samples)), codebooks=1)
+    encoder = codec.encoder(sample_rate, layout, codebooks=1)
     pieces: list[Tensor] = []
     with _quantiser(codec).register_forward_pre_hook(lambda _, inputs: pieces.append(inputs[0][0].cpu())):
         # More than a second would be split into chunks, which reach the quantiser in any order.

@@ -15,12 +15,13 @@ import pyarrow.parquet as pq
 
 from vcnac.codes import Codes
 from vcnac.dsp import rates
+from vcnac.layouts import groups_of, layout_named
 from vcnac.model.shipped import described
 from vcnac.storage.atomic import atomic_write
 
 VERSION = 1
 GROUP_TOKENS = 2**16
-"""FileBatch one clip means reading its whole row group."""
+"""Reading one clip means reading its whole row group."""
 
 _KEY = b"vcnac-tokens"
 _CHECKSUMS_KEY = b"vcnac-checksums"
@@ -56,6 +57,7 @@ class Origin:
 
     model_id: str
     codebooks: int
+    """For each group; on average, if a layout's groups share them."""
 
     def __str__(self) -> str:
         return f"model {described(self.model_id)} at {rates.bitrate_of(self.codebooks):g} kbit/s"
@@ -157,8 +159,15 @@ def _described(path: Path, footer: pq.FileMetaData) -> Shard:
 def _read_group(file: pq.ParquetFile, shard: Shard, group: int, columns: list[str] | None = None) -> pa.Table:
     table = file.read_row_group(group, columns, use_threads=False)
     _verify(shard, 1 + group, table.select(_CODES_COLUMNS), shard.group_rows[group])
-    _require(set(pc.list_value_length(table["tokens"]).to_pylist()) <= {shard.origin.codebooks})
+    for layout, rows in zip(
+        table["layout"].to_pylist(), pc.list_value_length(table["tokens"]).to_pylist(), strict=True
+    ):
+        _require(rows == shard.origin.codebooks if _groups(layout) == 1 else rows % _groups(layout) == 0)
     return table
+
+
+def _groups(layout: str) -> int:
+    return len(groups_of(layout_named(layout)))
 
 
 def _verify(shard: Shard, part: int, table: pa.Table, rows: int) -> None:
@@ -189,8 +198,8 @@ def row_of(source: FileVersion, codes: Codes) -> dict[str, object]:
         "layout": codes.layout,
         "sample_rate": codes.sample_rate,
         "samples": codes.samples,
-        "frames": codes.tokens.shape[1],
-        "tokens": list(codes.tokens.numpy(force=True).astype(np.int16)),
+        "frames": codes.tokens.shape[-1],
+        "tokens": list(codes.tokens.flatten(0, -2).numpy(force=True).astype(np.int16)),
     }
 
 
@@ -200,8 +209,9 @@ def table_of(rows: Sequence[dict[str, object]], origin: Origin) -> pa.Table:
 
 def codes_of(table: pa.Table, row: int, origin: Origin) -> Codes:
     codebooks = table["tokens"][row].values
-    tokens = codebooks.flatten().to_numpy().reshape(len(codebooks), -1)
     layout, sample_rate, samples = (table[name][row].as_py() for name in _CODES_COLUMNS[:3])
+    shape = rates.token_shape(_groups(layout), len(codebooks) // _groups(layout), -1)
+    tokens = codebooks.flatten().to_numpy().reshape(shape)
     return Codes(tokens, layout, sample_rate, samples, origin.model_id)
 
 
@@ -214,7 +224,9 @@ def write_shard(path: Path, table: pa.Table, origin: Origin) -> None:
         atomic_write(path) as file,
         pq.ParquetWriter(file, schema, compression="none", write_page_checksum=True) as writer,
     ):
-        for start, stop in _row_groups(table["frames"].to_numpy() * origin.codebooks):
+        for start, stop in _row_groups(
+            table["frames"].to_numpy() * pc.list_value_length(table["tokens"]).to_numpy()
+        ):
             writer.write_table(table[start:stop].cast(schema))
             checksums.append(_checksum(table[start:stop].select(_CODES_COLUMNS), origin))
         # Not in the schema, which other programs copy when they rewrite the rows.

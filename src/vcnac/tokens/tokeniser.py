@@ -18,7 +18,7 @@ from vcnac.audio import AudioReader
 from vcnac.codec import Codec
 from vcnac.codes import Codes
 from vcnac.dsp import rates
-from vcnac.files.encoding import encode_in_steps
+from vcnac.files.encoding import encode_in_steps, open_encoder
 from vcnac.layouts import Layout
 from vcnac.runtime.processes import ProcessGroup
 from vcnac.storage.atomic import atomic_write
@@ -138,13 +138,12 @@ def _encode_clips(
 def _encode_long(codec: Codec, path: Path, codebooks: int, effort: int) -> Codes:
     # One buffer: many small arrays would pin the freed memory around them, over 100 MB an hour.
     frames = bytearray()
-    with (
-        AudioReader(path) as reader,
-        closing(encode_in_steps(codec, reader, codebooks, effort, clip=False)) as steps,
-    ):
-        for tokens, samples in steps:  # noqa: B007
-            frames += tokens.T.astype(np.int16).tobytes()
-    tokens = np.frombuffer(frames, np.int16).reshape(-1, codebooks).T
+    with AudioReader(path) as reader:
+        encoder, step = open_encoder(codec, reader, rates.Rate(codebooks=codebooks), effort)
+        with closing(encode_in_steps(encoder, reader, step, clip=False)) as steps:
+            for tokens, samples in steps:  # noqa: B007
+                frames += tokens.T.astype(np.int16).tobytes()
+    tokens = np.frombuffer(frames, np.int16).reshape(-1, *tokens.T.shape[1:]).T
     return Codes(tokens, reader.layout, reader.sample_rate, samples, codec.model_id)
 
 

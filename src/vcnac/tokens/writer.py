@@ -88,13 +88,18 @@ def write_store(
         if not isinstance(codes, Codes) or source in named:
             raise ValueError(f"{path} must come once, with its Codes")
         named[source] = codes
-    counts = {len(codes.tokens) for codes in named.values()}
+    counts = set(map(_codebooks, named.values()))
     if len(counts) != 1:
         raise ValueError(f"a store needs clips with one number of codebooks, not {sorted(counts) or 'none'}")
     origin = Origin(_common_model([codes.model for codes in named.values()], model_id), counts.pop())
     store.mkdir(parents=True, exist_ok=True)
     with ShardWriter(store, origin, {}) as writer:
         writer.add(named.items())
+
+
+def _codebooks(codes: Codes) -> int:
+    is_shared = codes.tokens.ndim > 2 and codes.tokens.numel()
+    return round(float(codes.counts.double().mean())) if is_shared else codes.tokens.shape[-2]
 
 
 def _common_model(known: list[str | None], given: str | None) -> str:

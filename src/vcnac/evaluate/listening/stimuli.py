@@ -30,13 +30,15 @@ def trials_for(name: str, workspace: Workspace, systems: dict[Choice, System]) -
     if source.signal.seconds < MIN_SECONDS:
         raise ValueError(f"shorter than {MIN_SECONDS} s")
     parts = source.signal.parts()
+    if len(parts) == 1 and len(parts["all"]) > 2:
+        raise ValueError("discrete channels have no mix to listen to")
     decoded = {str(choice): workspace.decoded(source, system) for choice, system in systems.items()}
     copies = {label: copy.parts(like=parts) for label, copy in decoded.items()}
     # The level of each stimulus depends on all the others.
     ingredients = [copy.wav.stem for copy in decoded.values()] + list(decoded)
     trials = []
     for part in ["all"] if len(parts) == 1 else ["front", "rear", "downmix"]:
-        if part not in parts or not np.isfinite(loudness(parts[part])):
+        if part not in parts or len(parts[part]) > 2 or not np.isfinite(loudness(parts[part])):
             continue
         signals = {REFERENCE: parts[part]} | {label: copy[part] for label, copy in copies.items()}
         signals |= {label: low_passed(parts[part], hertz) for label, hertz in ANCHORS.items()}

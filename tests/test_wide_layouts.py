@@ -1,0 +1,98 @@
+"""Layouts of several groups, through the default model."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sounds import RATE, speech
+
+import vcnac
+from vcnac import container
+from vcnac.audio import read_audio, write_audio
+from vcnac.files import DecodeOptions, decode_file, encode_file, read_codes
+from vcnac.layouts import MONO, groups_of, layout_named, mix_matrix
+from vcnac.layouts.ambisonics import plane_waves
+from vcnac.tokens.tokeniser import tokenize_folder
+
+quick = settings(max_examples=8, deadline=None, derandomize=True, database=None)
+VOICE = speech(1).ravel()[-RATE // 4 :]
+SOUNDS = {"voice": VOICE, "noise": np.random.default_rng(0).normal(0, 0.1, len(VOICE))}
+RUMBLE = 0.2 * np.sin(2 * np.pi * 60 * np.arange(len(VOICE)) / RATE) * np.hanning(len(VOICE))
+
+
+@quick
+@given(
+    name=st.sampled_from(["6.1", "7.1", "5.1.2", "5.1.4", "7.1.4", "discrete 3"]),
+    sound=st.sampled_from(list(SOUNDS)),
+    draw=st.randoms(),
+)
+def test_a_lone_sound_returns_to_its_speaker(codec, name, sound, draw):
+    layout = layout_named(name)
+    audio, channel = np.zeros((layout.channels, len(VOICE))), draw.randrange(layout.channels)
+    audio[channel] = RUMBLE if layout.speakers[channel] == "LFE" else SOUNDS[sound]
+    codes = codec.encode(audio, RATE, layout=name)
+    assert codes.bitrate == pytest.approx(7.85 * len(groups_of(layout)))
+    power = codec.decode(codes).square().sum(1).numpy()
+    assert power[channel] > 10**1.5 * np.delete(power, channel).sum()
+    assert 0.5 < power[channel] / np.square(audio).sum() < 2
+
+
+@quick
+@given(order=st.integers(1, 3), seed=st.integers(0, 999))
+def test_an_ambisonic_source_keeps_its_direction(codec, order, seed):
+    direction = np.random.default_rng(seed).normal(size=3)
+    direction /= np.linalg.norm(direction)
+    field = plane_waves(direction[None], order) * VOICE
+    w, y, z, x = codec.decode(codec.encode(field, RATE, layout="ambisonic")).numpy()[:4]
+    intensity = np.stack([x, y, z]) @ w
+    assert intensity @ direction > np.cos(np.radians(10)) * np.linalg.norm(intensity)
+
+
+@pytest.mark.parametrize("name", ["7.1.4", "FL+FR+FC+BC", "discrete 4", "ambisonic 1", "b-format 4"])
+def test_a_labelled_file_needs_no_flag_and_comes_back_with_its_label(codec, tmp_path, name):
+    layout, source, coded = layout_named(name), tmp_path / "in" / "a.wav", tmp_path / "a.vcn"
+    source.parent.mkdir()
+    write_audio(source, np.linspace(0.1, 1, layout.channels)[:, None] * VOICE[:3000], 44_100, layout)
+    encode_file(codec, source, coded)
+    decode_file(codec, coded, tmp_path / "b.wav")
+    audio, _, label = read_audio(tmp_path / "b.wav")
+    assert label == layout and read_codes(coded).layout == name
+    if "discrete" in name:
+        with pytest.raises(ValueError, match="no rule to mix"):
+            codec.decode(read_codes(coded), layout="mono")
+    else:
+        mono = codec.decode(read_codes(coded), layout="mono")
+        np.testing.assert_allclose(mono, mix_matrix(layout, MONO) @ audio, atol=1e-4)
+    tokenize_folder(codec, source.parent, tmp_path / "store")
+    (stored,) = vcnac.TokenStore(tmp_path / "store")
+    assert stored.layout == name and (stored.tokens == read_codes(coded).tokens).float().mean() > 0.9
+
+
+def test_b_format_is_known_by_its_guid_and_converts_to_ambix_and_back(codec, shared, tmp_path):
+    (source,) = (shared / "data").rglob("b-format.amb")
+    audio, rate, layout = read_audio(source)
+    assert layout.name == "b-format 4"
+    write_audio(tmp_path / "a.wav", audio[:, :4000], rate, layout)
+    encode_file(codec, tmp_path / "a.wav", coded := tmp_path / "a.vcn")
+    decode_file(codec, coded, tmp_path / "ambix.flac", DecodeOptions(layout="ambisonic"))
+    decode_file(codec, coded, tmp_path / "b.amb")
+    (ambix, _, label), (w, x, y, z) = read_audio(tmp_path / "ambix.flac"), read_audio(tmp_path / "b.amb")[0]
+    assert (
+        label.name == "ambisonic 1"
+        and (tmp_path / "b.amb").read_bytes().count(source.read_bytes()[48:60]) == 1
+    )
+    np.testing.assert_allclose(ambix, [2**0.5 * w, y, z, x], atol=1e-4)
+
+
+@pytest.mark.parametrize("start", [0, 0.1])
+def test_a_lead_in_and_lead_out_are_decoded_and_dropped(codec, tmp_path, start):
+    codes = codec.encode(speech(0.6), RATE)
+    with (tmp_path / "a.vcn").open("wb") as file:
+        writer = container.Writer(
+            file, container.Header(codec.model_id, MONO, RATE, 26, lead_in=2, lead_out=3)
+        )
+        writer.write(codes.tokens.numpy())
+        writer.finish(19_000)
+    decode_file(codec, tmp_path / "a.vcn", tmp_path / "a.wav", DecodeOptions(start=start))
+    wanted = codec.decode(codes)[:, 3840 + round(start * RATE) : 3840 + 19_000]
+    np.testing.assert_allclose(read_audio(tmp_path / "a.wav")[0], wanted, atol=1e-4)
