@@ -177,10 +177,10 @@ def test_a_large_picture_travels_and_its_damage_spares_the_rest():
     ]
 
 
-def test_a_clipped_source_is_known_at_once_in_a_file_and_at_the_end_of_a_pipe():
-    Writer(file := io.BytesIO(), HEADER).finish(0, clipped=True)
-    assert Reader(io.BytesIO(file.getvalue())).clipped and load(file.getvalue(), Pipe)[1].clipped
-    assert not load(DATA)[1].clipped
+def test_a_bounded_source_is_known_at_once_in_a_file_and_at_the_end_of_a_pipe():
+    Writer(file := io.BytesIO(), HEADER).finish(0, bounded=True)
+    assert Reader(io.BytesIO(file.getvalue())).bounded and load(file.getvalue(), Pipe)[1].bounded
+    assert not load(DATA)[1].bounded
 
 
 def test_a_version_1_file_is_sought_in_and_recovered():

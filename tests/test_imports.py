@@ -10,7 +10,7 @@ LAYERS = [
     "errors layouts",
     "dsp storage",
     "audio container model",
-    "codes",
+    "codes metadata",
     "runtime",
     "streaming",
     "codec",

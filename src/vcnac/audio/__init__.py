@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from vcnac.audio.formats import FileFormat
 from vcnac.audio.reader import AudioReader, ReadOptions
 from vcnac.audio.search import find_audio
-from vcnac.audio.writer import AudioWriter, FileFormat
+from vcnac.audio.writer import AudioWriter
 from vcnac.errors import naming
 from vcnac.layouts import Layout
 from vcnac.storage.atomic import atomic_write
@@ -31,7 +32,7 @@ def read_audio(path: str | Path) -> tuple[np.ndarray, int, Layout]:
 def write_audio(
     path: str | Path, audio: np.ndarray, sample_rate: int, layout: Layout, replace: bool = True
 ) -> None:
-    """Write float WAV or 24-bit FLAC, by extension. FLAC clips what passes full scale."""
+    """Write float WAV, 24-bit FLAC or a lossy format, by extension. All but WAV clip at full scale."""
     file_format = FileFormat.named(Path(path).suffix)
     with atomic_write(path, replace) as file, AudioWriter(file, sample_rate, layout, file_format) as writer:
         writer.write(audio)

@@ -29,10 +29,10 @@ _LIVE_WAV = {"analyzeduration": "100000", "max_probe_packets": "4", **_TO_THE_EN
 _TAG_BYTES: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__version__ < "19" else {}
 
 
-def open_media(media: Any, **options: str) -> InputContainer:
+def open_media(media: Any, format: str | None = None, **options: str) -> InputContainer:
     if not isinstance(media, str):  # Or FFmpeg would fetch whatever a playlist names.
         options["protocol_whitelist"] = "none"
-    return av.open(media, "r", container_options={"flv_full_metadata": "1", **options}, **_TAG_BYTES)
+    return av.open(media, "r", format, container_options=options, **_TAG_BYTES)
 
 
 def open_parts(source: Path | BufferedReader, findings: Findings) -> Parts:
@@ -54,7 +54,7 @@ def _stored(source: Path | BufferedReader, file: BufferedReader, start: bytes, f
     origin, end = file.seek(-len(start), io.SEEK_CUR), file.seek(0, io.SEEK_END)
     file.seek(origin)
     sizes = [sum(map(len, link)) for link in find_links(file, start, findings) or ()]
-    options = _TO_THE_END if is_wav(start) else {}
+    options = _TO_THE_END if is_wav(start) else _flv_options(start)
     header, stated = read_header(file, start)
     findings.is_b_format = B_FORMAT_GUID in header
     if stated:
@@ -82,8 +82,12 @@ def _piped(pipe: BufferedReader, start: bytes, findings: Findings) -> Parts:
     header, stated = read_header(file, start)
     findings.is_b_format = B_FORMAT_GUID in header
     rest = _up_to(stated - len(header), file, start, findings) if stated else iter(file.read1, b"")
-    yield open_media(Pipe(chain([header], rest)), **(_LIVE_WAV if is_wav(start) else {}))
+    yield open_media(Pipe(chain([header], rest)), **(_LIVE_WAV if is_wav(start) else _flv_options(start)))
     leftovers.check(chain(rest, pieces), min(findings.packets_end, stated or findings.packets_end), findings)
+
+
+def _flv_options(start: bytes) -> dict[str, str]:
+    return {"flv_full_metadata": "1"} if start.startswith(b"FLV") else {}  # It then gives the stated size.
 
 
 def _up_to(left: int, file: BufferedReader, start: bytes, findings: Findings) -> Iterator[bytes]:

@@ -14,16 +14,8 @@ ASF = b"0&\xb2u\x8ef"
 _UNKNOWN_WAV_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
 _TAG_OR_CHUNK = re.compile(rb"ID3|TAG|RIFF|RF64|APETAGEX|LYRICSBEGIN|[\w ]{4}...[\0-\3]|.{0,8}\Z", re.DOTALL)
 # How files begin, in the formats where FFmpeg stops at the end of the first one. Cover art can be HEIF.
-_OPENINGS = (
-    rb"WAVE(fmt |ds64|JUNK|bext)",
-    rb"FORM....AIF",
-    b"AVI LIST",
-    b"caff\0\1",
-    b"FLV\1",
-    b"NIST_1A",
-    b"TTA1",
-)
-_OPENINGS += (b"wvpk", b"riff\\.\x91\xcf", ASF, rb"ftyp(?<=\0\0\0.ftyp)(?!avi[fs]|hei|mif1)")
+_OPENINGS = [b"WAVE(fmt |ds64|JUNK|bext)", b"FORM....AIF", b"AVI LIST", b"riff\\.\x91\xcf", b"caff\0\1", ASF]
+_OPENINGS += [b"FLV\1", b"NIST_1A", b"TTA1", b"wvpk", b"ftyp(?<=\0\0\0.ftyp)(?!avi[fs]|hei|mif1)"]
 _BLOCK = 2**16
 _SLOPPY_BYTES = 1024  # Some writers leave their own header out of the size.
 
@@ -86,6 +78,10 @@ def audio_beyond(file: BufferedReader, start: bytes, missing: int, findings: Fin
         elif start.startswith((b"FORM", b"riff")) and (blanks or len(rest) > _SLOPPY_BYTES):  # FFmpeg stops.
             findings.note_damage("the file holds more than its header states, as after a crash")
         yield from chain(repeat(bytes(_BLOCK), blanks), [rest], iter(file.read1, b""))
+    elif not file.seekable() and re.search(b"smpl|cue ", rest):
+        findings.warnings.append(
+            "its loop and cue points come too late in a pipe; name the file to keep them"
+        )
 
 
 def _wav_header(file: BufferedReader) -> tuple[bytes, int | None]:

@@ -24,10 +24,14 @@ class Pipe(io.RawIOBase):
 
 
 class Outlet:
-    """Keeps a write error for `flush` to raise. PyAV would print a traceback, and FFmpeg go on."""
+    """Keeps a write error for `flush` to raise. PyAV would print a traceback, and FFmpeg go on.
+
+    Positions count from where the file stood, as FFmpeg assumes.
+    """
 
     def __init__(self, file: BinaryIO, edit_header: Callable[[bytes], bytes] | None = None) -> None:
-        self._file, self._edit_header = file, edit_header
+        self._edit_header = edit_header
+        self._file, self._origin = file, file.tell() if can_seek(file) else 0
         self._error: OSError | None = None
 
     def write(self, data: bytes) -> int:
@@ -36,10 +40,11 @@ class Outlet:
         return self._attempt(lambda: self._file.write(data), len(data))
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        return self._attempt(lambda: self._file.seek(offset, whence), offset)
+        position = offset + self._origin * (whence == io.SEEK_SET)
+        return self._attempt(lambda: self._file.seek(position, whence) - self._origin, offset)
 
     def tell(self) -> int:
-        return self._attempt(self._file.tell, 0)
+        return self.seek(0, io.SEEK_CUR)
 
     def seekable(self) -> bool:
         return can_seek(self._file)

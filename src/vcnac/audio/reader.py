@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 from io import BufferedReader
+from itertools import chain, islice
 from pathlib import Path
 
 import av
@@ -42,8 +43,9 @@ class AudioReader(AbstractContextManager["AudioReader"]):
         options = options or ReadOptions()
         self._findings, self._track = Findings(options.recover), options.track
         self.warnings = self._findings.warnings
-        self._samples = 0
-        self._is_pipe = not (source.is_file() if isinstance(source, Path) else can_seek(source))
+        self.source, self._samples, self.peak = source, 0, 0.0  # The peak is of the blocks so far.
+        self._peeked: Iterator[av.Packet] = iter(())
+        self.is_pipe = not (source.is_file() if isinstance(source, Path) else can_seek(source))
         with ExitStack() as resources:
             self._parts = resources.enter_context(closing(open_parts(source, self._findings)))
             try:
@@ -54,25 +56,31 @@ class AudioReader(AbstractContextManager["AudioReader"]):
                 ) from error
             finally:
                 self._findings.check()
-            decoder = self._stream.codec_context
+            decoder = self.stream.codec_context
             self._channels = decoder.channels
             self.sample_rate: int = decoder.sample_rate
-            self.tags = read_tags(self._container, self._stream)
+            self.tags = read_tags(self.container, self.stream)
             speakers = tuple(each.name for each in decoder.layout.channels)
-            found = take_label(self.tags, self._container.format.name, speakers)
+            found = take_label(self.tags, self.container.format.name, speakers)
             if self._findings.is_b_format and self._channels > 2:
                 found = layout_named(Kind.B_FORMAT, self._channels)
             found = found or stored_layout(decoder.layout.name, speakers)
             self.layout, self._matrix = speaker_map(
                 found, options.layout, options.film_order, options.downmix
             )
-            self._gaps = GapFiller(self._container, self._stream, self._findings)
+            self._gaps = GapFiller(self.container, self.stream, self._findings)
             # An estimate, good enough for a progress bar.
-            self.seconds = self._container.duration / av.time_base if self._container.duration else None
+            self.seconds = self.container.duration / av.time_base if self.container.duration else None
             self._resources = resources.pop_all()
 
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
+
+    def peek(self, count: int) -> list[av.Packet]:
+        """The first packets of any stream. Call it once, before `blocks`."""
+        packets = list(islice(self.container.demux(), count))
+        self._peeked = iter(packets)
+        return packets
 
     def blocks(self, seconds: float = 10) -> Iterator[np.ndarray]:
         """The whole track as float32 [channels, samples], `seconds` at a time; the last may be shorter."""
@@ -80,7 +88,9 @@ class AudioReader(AbstractContextManager["AudioReader"]):
             self._findings.check()
             if not np.isfinite(block).all():
                 raise ValueError("the audio has NaN or infinite samples")
-            yield self._matrix @ block
+            block = self._matrix @ block
+            self.peak = max(self.peak, float(block.max()), -float(block.min()))
+            yield block
 
     def _begin(self, part: InputContainer) -> None:
         tracks = part.streams.audio
@@ -92,12 +102,12 @@ class AudioReader(AbstractContextManager["AudioReader"]):
             self.warnings.append(
                 f"audio track {number} of {len(tracks)} was taken; the track option picks another"
             )
-        self._container, self._stream = part, tracks[number - 1]
-        if (decoder := self._stream.codec_context) is None:
+        self.container, self.stream = part, tracks[number - 1]
+        if (decoder := self.stream.codec_context) is None:
             raise ValueError("FFmpeg has no decoder for this codec or bit depth")
         if not (decoder.sample_rate and decoder.channels):
             raise ValueError("not an audio file, or one that is damaged or cut off (it has no sample rate)")
-        self._length = StatedLength(part, self._stream, self._findings)
+        self._length = StatedLength(part, self.stream, self._findings)
 
     def _checked_pieces(self) -> Iterator[np.ndarray]:
         yield from self._part_pieces()
@@ -124,7 +134,7 @@ class AudioReader(AbstractContextManager["AudioReader"]):
     def _decoded_pieces(self) -> Iterator[np.ndarray]:
         fault = None
         to_float = av.AudioResampler("flt")
-        self._stream.codec_context.options = {"err_detect": "crccheck+explode"}
+        self.stream.codec_context.options = {"err_detect": "crccheck+explode"}
         for packet in self._packets():
             try:
                 pieces = self._decode(packet, to_float)
@@ -136,7 +146,7 @@ class AudioReader(AbstractContextManager["AudioReader"]):
                     self._damaged(fault)
                 fault = None
                 yield piece
-        if fault and self._container.format.name != "mp3":  # Taggers append all sorts of things to MP3.
+        if fault and self.container.format.name != "mp3":  # Taggers append all sorts of things to MP3.
             self._damaged(fault)
 
     def _packets(self) -> Iterator[av.Packet]:
@@ -144,31 +154,31 @@ class AudioReader(AbstractContextManager["AudioReader"]):
         may_resume = False
         while True:
             try:
-                for packet in self._length.follow(self._container.demux()):
-                    may_resume = self._container.format.name == "ogg"
+                for packet in self._length.follow(chain(self._peeked, self.container.demux())):
+                    may_resume = self.container.format.name == "ogg"
                     if packet.size or packet.pts is None:  # The untimed empty one flushes the decoder.
                         yield packet
                 return
             except av.FFmpegError as error:
-                if self._is_pipe and not self._samples and "mp4" in self._container.format.name:
+                if self.is_pipe and not self._samples and "mp4" in self.container.format.name:
                     raise ValueError(
                         "it is damaged, or an MP4 that cannot come through a pipe; name the file"
                     ) from error
-                if isinstance(error, av.InvalidDataError) and self._container.format.name == "wv":
+                if isinstance(error, av.InvalidDataError) and self.container.format.name == "wv":
                     return  # It trips over a pipe's closing tag. Anything worse shows among the leftovers.
                 if not may_resume:
-                    return self._damaged(f"the file is damaged at {self._time} ({error.strerror})")
+                    return self._damaged(f"the file is damaged or cut off at {self._time} ({error.strerror})")
                 may_resume = False
 
     def _decode(self, packet: av.Packet, to_float: av.AudioResampler) -> list[np.ndarray]:
-        decoder = self._stream.codec_context
+        decoder = self.stream.codec_context
         if decoder.name == "pcm_f24le":
             return [_padded_24_bit(bytes(packet), self._channels)]
         if decoder.name.startswith("amr") and 0 < packet.size <= _AMR_PAUSE_BYTES:  # Older FFmpegs refuse it.
             pause = np.zeros((self._channels, self.sample_rate // _AMR_FRAME_RATE), np.float32)
             return [*self._gaps.before(packet.pts, pause.shape[1]), pause]
         pieces = []
-        for frame in self._stream.decode(packet):
+        for frame in self.stream.decode(packet):
             if (frame.sample_rate, frame.layout.nb_channels) != (self.sample_rate, self._channels):
                 raise ValueError(
                     f"the audio changes at {self._time} to {frame.layout.name} at {frame.sample_rate} Hz;"

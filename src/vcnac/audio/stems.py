@@ -46,12 +46,16 @@ class StemReader(AbstractContextManager["StemReader"]):
             if len({reader.sample_rate for reader in self._readers.values()}) > 1:
                 raise ValueError("the stems differ in sample rate")
             self._resources = resources.pop_all()
-        first = next(iter(self._readers.values()))
+        self.first = first = next(iter(self._readers.values()))
         self.layout, self.sample_rate = SURROUND, first.sample_rate
-        self.tags, self.seconds, self.warnings = first.tags, first.seconds, first.warnings
+        self.seconds, self.warnings = first.seconds, first.warnings
 
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
+
+    @property
+    def peak(self) -> float:
+        return max(reader.peak for reader in self._readers.values())
 
     def blocks(self, seconds: float = 10) -> Iterator[np.ndarray]:
         stems = [self._stem_blocks(path, seconds) for path in self._readers]

@@ -1,5 +1,7 @@
 """A recording's title, artist and other text tags."""
 
+import re
+
 from av.container import InputContainer
 from av.stream import Stream
 
@@ -13,29 +15,23 @@ _ABOUT_THE_FILE = (
     "minor_version",
     "waveformatextensible_channel_mask",
 )
-_ABOUT_AN_FLV = (
-    "audio",
-    "datastream",
-    "duration",
-    "filesize",
-    "framerate",
-    "height",
-    "stereo",
-    "video",
-    "width",
-)
+_ABOUT_AN_FLV = r"(audio|video).*|datastream|duration|filesize|framerate|height|stereo|width"
 
 
 def read_tags(container: InputContainer, stream: Stream) -> dict[str, str]:
     """Tags under lower-case names."""
-    found = stream.metadata if container.format.name == "ogg" else container.metadata
-    tags = {_repaired(name).lower(): _repaired(value) for name, value in found.items()}
-    unwanted = _ABOUT_THE_FILE + _ABOUT_AN_FLV * (container.format.name == "flv")
-    return {name: value for name, value in tags.items() if not name.startswith(unwanted)}
+    tags = text_of(stream.metadata if container.format.name == "ogg" else container.metadata)
+    if container.format.name == "flv":
+        tags = {name: value for name, value in tags.items() if not re.fullmatch(_ABOUT_AN_FLV, name)}
+    return {name: value for name, value in tags.items() if not name.startswith(_ABOUT_THE_FILE)}
 
 
-def _repaired(text: str) -> str:
-    raw = text.encode(errors="surrogateescape")
+def text_of(metadata: dict[str, str]) -> dict[str, str]:
+    raw = ([text.encode(errors="surrogateescape") for text in tag] for tag in metadata.items())
+    return {repaired(name).lower(): repaired(value) for name, value in raw}
+
+
+def repaired(raw: bytes) -> str:
     try:
         return raw.decode()
     except UnicodeDecodeError:  # WAV tags name no encoding, and Windows programs use their own.

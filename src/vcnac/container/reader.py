@@ -18,7 +18,7 @@ from vcnac.storage.pipes import can_seek
 class Reader:
     """Reads a file or a pipe once, and raises DamagedFileError at the first fault that it meets.
 
-    `samples` and `clipped` are known at once in a whole file that can seek, or else after the last block.
+    `samples` and `bounded` are known at once in a whole file that can seek, or else after the last block.
     """
 
     def __init__(self, file: BinaryIO) -> None:
@@ -39,9 +39,9 @@ class Reader:
         return self._end.samples if self._end else None
 
     @property
-    def clipped(self) -> bool:
-        """Whether the source is known to have been clipped at full scale."""
-        return self._end is not None and self._end.clipped
+    def bounded(self) -> bool:
+        """Whether the source is known to stay within full scale."""
+        return self._end is not None and self._end.bounded
 
     @property
     def bitrate(self) -> float:
@@ -130,9 +130,9 @@ class Reader:
         return DamagedFileError(f"{problem} at byte {self.position} ({seconds:.2f} s)")
 
 
-def describe(file: BinaryIO) -> dict[str, Any]:
+def describe(file: BinaryIO | Reader) -> dict[str, Any]:
     """Verify a whole file, and say what it holds."""
-    reader = Reader(file)
+    reader = file if isinstance(file, Reader) else Reader(file)
     frames = sum(block.frames for block in reader.blocks())
     header, samples = reader.header, reader.samples or 0
     seconds = samples / header.sample_rate

@@ -17,7 +17,7 @@ _BLOCK_MARK, _END_MARK = b"\xb7B", b"\xb7E"
 _BLOCK = struct.Struct("<2sIH")  # mark, first frame, frames
 _END = {1: struct.Struct("<2sQ"), 2: struct.Struct("<2sQQB")}  # mark, samples, its own position, flags
 END_BYTES = {version: fields.size + CHECKSUM_BYTES for version, fields in _END.items()}
-_CLIPPED = 1
+_BOUNDED = 1
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class End:
     samples: int
     position: int | None = None
     """The byte at which it stands, which version 1 does not say."""
-    clipped: bool = False
+    bounded: bool = False
 
 
 def format_block(first_frame: int, tokens: np.ndarray, preamble: Preamble) -> bytes:
@@ -52,7 +52,7 @@ def format_block(first_frame: int, tokens: np.ndarray, preamble: Preamble) -> by
 
 def format_end(end: End, preamble: Preamble) -> bytes:
     return sealed(
-        _END[VERSION].pack(_END_MARK, end.samples, end.position, _CLIPPED * end.clipped), preamble.seed
+        _END[VERSION].pack(_END_MARK, end.samples, end.position, _BOUNDED * end.bounded), preamble.seed
     )
 
 
@@ -99,7 +99,7 @@ def parse_end(data: bytes, preamble: Preamble) -> End | None:
     if not (data.startswith(_END_MARK) and is_intact(data, preamble.seed)):
         return None
     _, samples, *rest = _END[preamble.version].unpack_from(data)
-    return End(samples, rest[0], bool(rest[1] & _CLIPPED)) if rest else End(samples)
+    return End(samples, rest[0], bool(rest[1] & _BOUNDED)) if rest else End(samples)
 
 
 def intact_records(data: bytes, preamble: Preamble) -> Iterator[tuple[Block | End, int]]:

@@ -175,7 +175,7 @@ def _rebuilt(recording: _Recording) -> bytes:
         if block := recording.blocks.get(start):
             tokens[..., : block.frames] = block.tokens(header)
         writer.write(tokens[..., : frames - start])
-    writer.finish(recording.samples, recording.end is not None and recording.end.clipped)
+    writer.finish(recording.samples, recording.end is not None and recording.end.bounded)
     return file.getvalue()
 
 

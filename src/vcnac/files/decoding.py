@@ -1,8 +1,7 @@
-"""A .vcn file in, WAV or FLAC out."""
+"""A .vcn file in, an audio file out."""
 
 import io
 import math
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
@@ -12,13 +11,16 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar
 import numpy as np
 
 from vcnac import container
-from vcnac.audio import AudioWriter, FileFormat
-from vcnac.audio.headroom import fit_full_scale
+from vcnac.audio import FileFormat
 from vcnac.audio.stems import stem_paths
 from vcnac.dsp.blocks import excerpt, regroup
 from vcnac.dsp.rates import FRAME_RATE, check_sample_rate, sample_count
+from vcnac.files.headroom import Level
 from vcnac.files.job import Progress, Report, as_path, check_not_input, file_steps, is_stored, open_output
 from vcnac.layouts import MONO, SURROUND, ChannelCountError, Kind, Layout, mix_matrix, output_layout
+from vcnac.metadata.comments import with_positions_from_tags
+from vcnac.metadata.contents import Metadata
+from vcnac.metadata.writing import TaggedWriter
 from vcnac.runtime.prefetch import one_behind
 
 if TYPE_CHECKING:
@@ -27,10 +29,6 @@ if TYPE_CHECKING:
 
 _MAX_SECONDS = 1e9
 """Longer than any recording, and short enough to count in samples."""
-
-MAX_TAGS_WRITTEN = 2000
-"""FFmpeg's time grows with the square of their number."""
-_USUAL_TAGS = {"album", "artist", "comment", "copyright", "date", "genre", "language", "title", "track"}
 
 Setting = TypeVar("Setting")
 
@@ -78,17 +76,30 @@ def decode_file(
         codecs = [codec.for_model(header.model_id) for header in headers]
         asked = _asked_layout(options.layout, target)
         layout = _common("layout", [output_layout(header.layout, asked) for header in headers])
-        rate = options.sample_rate or _common("sample rate", [header.sample_rate for header in headers])
-        tags = _tags_to_write(headers[0].tags, warnings)
+        rate = options.sample_rate or file_format.rate_for(
+            _common("sample rate", [header.sample_rate for header in headers])
+        )
+        start, wanted = _span(options, rate)
+        source_rate = headers[0].sample_rate
+        # Version 1 has its timecode and loop among the tags.
+        metadata = with_positions_from_tags(Metadata.of(headers[0], warnings), source_rate)
+        metadata = metadata.resampled(source_rate, rate).excerpt(start, wanted)
+        length = wanted
+        if readers[0].samples is not None:
+            left = sum(_length(reader, rate) for reader in readers) - start
+            length = min(left, wanted or left)
 
         # All files are opened first, so that none takes its name until every writer has finished.
         files = [resources.enter_context(open_output(place, replace)) for place in targets]
-        outputs = _open_writers(files, rate, layout, tags, file_format, options, resources)
+        outputs = _open_writers(files, rate, layout, metadata, length, file_format, options, resources)
+        warnings += outputs[0][0].warnings
         blocks = _decoded_blocks(codecs, readers, layout, rate, options, progress)
         worst_gain = max(
             float(np.abs(mix_matrix(header.layout, layout)).sum(axis=1).max()) for header in headers
         )
-        gain, blocks = _with_headroom(blocks, worst_gain, file_format.clips, target, options, resources)
+        level = Level(readers, worst_gain, file_format.clips)
+        if not options.keep_level:
+            blocks = level.fitted(blocks, target, resources)
         samples = 0
 
         def write(block: np.ndarray) -> None:
@@ -103,12 +114,7 @@ def decode_file(
             for block in blocks:
                 write(block)
 
-    if gain < 1:
-        warnings.append(
-            f"turned down {-20 * math.log10(gain):.1f} dB so as not to clip (see the keep-level option)"
-        )
-    if clipped := sum(writer.clipped_samples for writer, _ in outputs):
-        warnings.append(f"{clipped} samples were clipped; float WAV would keep them")
+    warnings += level.warnings(sum(writer.clipped_samples for writer, _ in outputs))
     is_whole = not options.start and options.duration is None
     size = sum(reader.position for reader in readers)
     bitrate = (
@@ -160,22 +166,21 @@ def _common(name: str, values: list[Setting]) -> Setting:
     return values[0]
 
 
-def _tags_to_write(tags: dict[str, str], warnings: list[str]) -> dict[str, str]:
-    if len(tags) <= MAX_TAGS_WRITTEN:
-        return tags
-    warnings.append(f"only {MAX_TAGS_WRITTEN} of its {len(tags)} tags were written")
-    return dict(sorted(tags.items(), key=lambda tag: tag[0] not in _USUAL_TAGS)[:MAX_TAGS_WRITTEN])
+def _span(options: DecodeOptions, rate: int) -> tuple[int, int | None]:
+    """The first sample to write, and how many if not all."""
+    return round(options.start * rate), max(1, round(options.duration * rate)) if options.duration else None
 
 
 def _open_writers(
     files: list[BinaryIO],
     rate: int,
     layout: Layout,
-    tags: dict[str, str],
+    metadata: Metadata,
+    length: int | None,
     file_format: FileFormat,
     options: DecodeOptions,
     resources: ExitStack,
-) -> list[tuple[AudioWriter, list[int]]]:
+) -> list[tuple[TaggedWriter, list[int]]]:
     """Each file's writer, with the channels that it takes."""
     in_order = list(range(layout.channels))
     channels = [layout.film_order if options.film_order else in_order]
@@ -185,7 +190,7 @@ def _open_writers(
         channels, layout = [[channel] for channel in in_order], MONO
     labelled = options.stems or channels == [in_order]
     writers = [
-        resources.enter_context(AudioWriter(file, rate, layout, file_format, tags, labelled))
+        resources.enter_context(TaggedWriter(file, rate, layout, file_format, metadata, length, labelled))
         for file in files
     ]
     return list(zip(writers, channels, strict=True))
@@ -200,8 +205,7 @@ def _decoded_blocks(
     progress: Progress,
 ) -> Iterator[np.ndarray]:
     """The recordings in turn, from `options.start` on, for `options.duration` or to the exact end."""
-    start, done, total = round(options.start * rate), 0, options.duration
-    wanted = max(1, round(options.duration * rate)) if options.duration else None
+    (start, wanted), done, total = _span(options, rate), 0, options.duration
     if readers[0].samples is not None:
         total = min(total or math.inf, _seconds(readers) - options.start)
     for codec, reader in zip(codecs, readers, strict=True):
@@ -262,28 +266,3 @@ def _audio_from(
         yield ready
     if (length := _length(reader, rate)) > position:
         yield np.concatenate([held, decoder.flush().numpy()], axis=1)[:, : length - position]
-
-
-def _with_headroom(
-    blocks: Iterator[np.ndarray],
-    worst_gain: float,
-    clips: bool,
-    target: Path | BinaryIO,
-    options: DecodeOptions,
-    resources: ExitStack,
-) -> tuple[float, Iterator[np.ndarray]]:
-    """The gain that keeps the output from clipping, and the blocks with it applied.
-
-    Float samples hold the codec's slight overshoot unharmed, but a downmix can pass full scale by
-    `worst_gain`, and a player would clip that.
-    """
-    is_downmix = worst_gain > 1 + 1e-6
-    if options.keep_level or not (clips or is_downmix):
-        return 1, blocks
-    if isinstance(target, Path):
-        # Beside the output, because the system's temporary folder may live in memory.
-        folder = target.parent if is_stored(target) else None
-        return fit_full_scale(blocks, resources.enter_context(tempfile.TemporaryFile(dir=folder)))
-    # A pipe cannot wait for the true peak.
-    gain = 1 / worst_gain if clips and is_downmix else 1
-    return gain, (block * gain for block in blocks)

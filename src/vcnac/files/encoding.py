@@ -13,6 +13,7 @@ from vcnac import container
 from vcnac.audio import AudioReader, ReadOptions
 from vcnac.audio.stems import StemReader, find_stems
 from vcnac.dsp.rates import DEFAULT_EFFORT, Rate
+from vcnac.files.headroom import is_bounded
 from vcnac.files.job import (
     PIPE_STEP_SECONDS,
     Progress,
@@ -23,6 +24,9 @@ from vcnac.files.job import (
     is_stored,
     open_output,
 )
+from vcnac.files.origin import KEY, Origin
+from vcnac.metadata.contents import Metadata
+from vcnac.metadata.reading import read_metadata
 from vcnac.runtime.prefetch import one_ahead
 
 if TYPE_CHECKING:
@@ -43,6 +47,7 @@ def encode_file(
     *,
     bitrate: float | None = None,
     vbr: bool = False,
+    origin: Origin | None = None,
 ) -> Report:
     """Encode an audio file, a pipe, or a folder of six stems. The rate is as for `Codec.encode`."""
     source, target, live = as_path(source), as_path(target), not is_stored(as_path(source))
@@ -54,9 +59,11 @@ def encode_file(
 
     with open_reader() as reader:
         encoder, step = open_encoder(codec, reader, Rate(bitrate, codebooks, vbr), effort, live)
-        rate, tags = reader.sample_rate, reader.tags if keep_tags else {}
+        rate, track = reader.sample_rate, reader.first if isinstance(reader, StemReader) else reader
+        kept = read_metadata(track) if keep_tags else Metadata()
+        extras = kept.tags, kept.details | ({KEY: origin} if origin else {}), kept.pictures
         header = container.Header(
-            codec.model_id, reader.layout, rate, encoder.codebooks, tags, varies=encoder.varies
+            codec.model_id, reader.layout, rate, encoder.codebooks, *extras, varies=encoder.varies
         )
         with (
             open_output(target, replace) as file,
@@ -69,9 +76,11 @@ def encode_file(
             for tokens, samples in steps:
                 writer.write(tokens)
                 progress(samples / rate, reader.seconds)
-            writer.finish(samples)
+            writer.finish(samples, is_bounded(reader.peak, track, bool(options and options.downmix)))
     seconds = samples / rate
-    return Report(reader.layout, seconds, 8 * writer.size / seconds / 1000, reader.warnings)
+    sizes = writer.size, sum(len(picture.data) for picture in kept.pictures)
+    whole, pictures = (8 * size / seconds / 1000 for size in sizes)
+    return Report(reader.layout, seconds, whole, reader.warnings, pictures)
 
 
 def open_encoder(

@@ -32,6 +32,7 @@ class Report:
     seconds: float
     bitrate: float  # In kbit/s, counting every byte of the .vcn file; for an excerpt, the tokens alone.
     warnings: list[str]
+    picture_bitrate: float = 0  # The part of an encoded file's `bitrate` that is cover art.
 
 
 def as_path(place: str | Place) -> Path | Place:

@@ -1,0 +1,100 @@
+"""Collects what travels with a source's audio."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader
+from pathlib import Path
+from typing import BinaryIO
+
+import av
+from av.container import InputContainer
+from av.stream import Stream
+from msgspec.structs import replace
+
+from vcnac.audio import AudioReader
+from vcnac.audio.gaps import SHORTEST_SECONDS
+from vcnac.audio.tags import read_tags, text_of
+from vcnac.metadata import id3, riff
+from vcnac.metadata.comments import with_positions_from_tags
+from vcnac.metadata.contents import MAX_POSITION, Chapter, Metadata
+from vcnac.metadata.pictures import is_picture, read_picture
+
+_COUNTING_FROM_ZERO = ("matroska", "mov")
+_WITHOUT_CHAPTER_ENDS = ("flac", "ogg", "wav")
+
+
+def read_metadata(reader: AudioReader) -> Metadata:
+    """Call it before taking any audio. What cannot be kept adds to the reader's warnings."""
+    container, stream, rate = reader.container, reader.stream, reader.sample_rate
+    found = _from_ffmpeg(container, reader.tags, reader.peek(_picture_count(container)), rate)
+    if container.format.name == "wav" and not reader.is_pipe:
+        found = _with_wav_chunks(found, reader)
+    if (language := text_of(stream.metadata).get("language", "und")) != "und":
+        found = replace(found, tags=found.tags | {"language": language})
+    if offset := _start_offset(container, stream):  # A film's chapters go by its clock, not the track's.
+        found = replace(found.excerpt(round(_start(stream) * rate)), start_offset=round(offset * rate))
+    return with_positions_from_tags(found, rate)
+
+
+def _picture_count(container: InputContainer) -> int:
+    """FFmpeg gives their packets before any other."""
+    return sum(map(is_picture, container.streams))
+
+
+def _from_ffmpeg(
+    container: InputContainer, tags: dict[str, str], packets: Iterable[av.Packet], rate: int
+) -> Metadata:
+    pictures = [
+        read_picture(each, text_of(each.stream.metadata))
+        for each in packets
+        if each.size and is_picture(each.stream)
+    ]
+    chapters = []
+    for each in container.chapters():
+        start, end = (
+            min(max(round(time * (each["time_base"] or 0) * rate), 0), MAX_POSITION)
+            for time in (each["start"], each["end"])
+        )
+        has_end = end > start and container.format.name not in _WITHOUT_CHAPTER_ENDS
+        chapters.append(Chapter(start, end if has_end else None, text_of(each["metadata"]).get("title", "")))
+    # FFmpeg names ID3's lyrics by their language, and Vorbis comments have two names for them.
+    lyrics = (name for name in tags if name.startswith("lyrics-") or name == "unsyncedlyrics")
+    name = next(lyrics, None) if "lyrics" not in tags else None
+    return Metadata(
+        {"lyrics" if key == name else key: text for key, text in tags.items()}, pictures, chapters
+    )
+
+
+def _with_wav_chunks(found: Metadata, reader: AudioReader) -> Metadata:
+    with _borrowed(reader.source) as file:
+        chunks, tag = riff.read_chunks(file, reader.warnings)
+    tags = found.tags
+    if tag:
+        with suppress(av.FFmpegError), id3.open_tag(tag) as mp3:
+            tags = _from_ffmpeg(mp3, read_tags(mp3, mp3.streams[0]), [], reader.sample_rate).tags | tags
+    return replace(chunks, tags=tags, pictures=found.pictures, chapters=chunks.chapters or found.chapters)
+
+
+@contextmanager
+def _borrowed(source: Path | BufferedReader) -> Iterator[BinaryIO]:
+    """FFmpeg shares an open file, and must find it where it was."""
+    if isinstance(source, Path):
+        with source.open("rb") as file:
+            yield file
+    else:
+        position = source.tell()
+        yield source
+        source.seek(position)
+
+
+def _start_offset(container: InputContainer, track: Stream) -> float:
+    """Seconds from the start of the picture to the track's first sample."""
+    if film := [stream for stream in container.streams.video if not is_picture(stream)]:
+        offset = _start(track) - _start(film[0])
+        return 0 if -SHORTEST_SECONDS < offset < 0 else offset  # That much is the encoder's run-up.
+    is_late = container.format.name.startswith(_COUNTING_FROM_ZERO) and _start(track) > SHORTEST_SECONDS
+    return _start(track) * is_late
+
+
+def _start(stream: Stream) -> float:
+    return float((stream.start_time or 0) * (stream.time_base or 0))
