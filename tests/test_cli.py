@@ -1,24 +1,28 @@
 import _thread
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 from commands import exit_status
+from sounds import RATE, decibels, music, si_sdr
 
 import vcnac
 from vcnac import container
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_audio
 from vcnac.cli import jobs
-from vcnac.files import DecodeOptions, decode_file, decoding, encode_file, job, read_codes
+from vcnac.files import DecodeOptions, decode_file, encode_file, job, read_codes
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, mix_matrix
+from vcnac.metadata.writing import MAX_TAGS_WRITTEN
 from vcnac.model.shipped import SHIPPED
 from vcnac.runtime import cores
 
@@ -189,7 +193,7 @@ def test_stems_and_film_order_hold_the_same_audio_as_one_file(run, tmp_path):
     np.testing.assert_array_equal(stems, whole)
     for command in ("one.wav", "film.wav --film-order", "stems --stems"):
         run(f"encode {command}")
-    assert len({(tmp_path / f"{name}.vcn").read_bytes() for name in ("one", "film", "stems")}) == 1
+    assert len({read_codes(f"{name}.vcn").tokens.numpy().tobytes() for name in ("one", "film", "stems")}) == 1
 
 
 def test_an_excerpt_matches_the_whole_from_a_file_or_a_pipe(run, refuses, codec, monkeypatch, tmp_path):
@@ -269,6 +273,126 @@ def test_a_folder_is_mirrored_with_one_load_and_a_bad_file_stops_nothing(run, lo
     assert made == ["coded/b.v2.vcn", "coded/deep/c.vcn", "out/b.v2.flac", "out/deep/c.flac"]
 
 
+def test_several_inputs_go_beside_themselves_or_into_one_folder(run, refuses, tmp_path):
+    (tmp_path / "in/deep").mkdir(parents=True)
+    for name in ("a.wav", "b.flac", "in/deep/c.wav"):
+        clip(name, seconds=0.05)
+    refuses("encode a.wav b.flac -o both.vcn", "must be a folder")
+    refuses("encode a.wav -", "cannot share a pipe")
+    assert "2 of 2" in run("encode a.wav b.flac ./a.wav")[1]
+    run("encode a.wav in -o coded")
+    run("decode b.vcn coded -o out")
+    assert {path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("out/**/*.wav")} == {
+        "out/a.wav",
+        "out/b.wav",
+        "out/deep/c.wav",
+    }
+    (tmp_path / "coded/bad.vcn").write_text("words")
+    out, err = run("info coded b.vcn --json", status=1)
+    names = [Path(json.loads(line)["file"]).as_posix() for line in out.splitlines()]
+    assert names == ["coded/a.vcn", "coded/deep/c.vcn", "b.vcn"]
+    assert "bad.vcn: not a .vcn file" in err and "3 of 4 files are intact" in err
+    assert run("info coded/deep")[0].startswith(b"file         coded")
+
+
+def test_update_codes_what_is_new_changed_or_damaged_and_nothing_else(run, refuses, tmp_path):
+    def coded(options=""):
+        lines = run(f"encode show/in -o show/out --update {options}")[1].splitlines()
+        return sorted(Path(line.partition(" -> ")[0]).stem for line in lines if " -> " in line)
+
+    (tmp_path / "old/in").mkdir(parents=True)
+    for name in "ab":
+        clip(f"old/in/{name}.wav", seconds=0.05)
+    run("encode old/in -o old/out")
+    (tmp_path / "old").rename(tmp_path / "show")
+    clip("show/in/c.wav", seconds=0.05)
+    refuses("encode show/in -o show/out", "--update")
+    assert (coded(), coded()) == (["c"], [])
+
+    before = (tmp_path / "show/in/a.wav").stat()
+    clip("show/in/a.wav", seconds=0.05, level=0.1)
+    os.utime("show/in/a.wav", ns=(before.st_atime_ns, before.st_mtime_ns))
+    os.utime("show/in/b.wav", (1, 1))
+    assert coded() == ["a"]
+    os.truncate("show/out/b.vcn", (tmp_path / "show/out/b.vcn").stat().st_size - 1)
+    assert coded() == ["b"]
+    assert (coded("--bitrate 6"), coded("--bitrate 6")) == (["a", "b", "c"], [])
+
+
+def test_update_replaces_only_what_was_made_from_that_source(run, refuses, codec, tmp_path):
+    (tmp_path / "other").mkdir()
+    clip("a.wav", seconds=0.05)
+    clip("other/a.wav", seconds=0.06)
+    run("encode a.wav -o joined.vcn")
+    (tmp_path / "joined.vcn").write_bytes(2 * (tmp_path / "joined.vcn").read_bytes())
+    (tmp_path / "notes.vcn").write_text("words")
+    encode_file(codec, "a.wav", "bare.vcn")
+    run("encode other/a.wav -o a.vcn")
+    for name in ("joined.vcn", "notes.vcn", "bare.vcn", "a.vcn", "other/a.wav"):
+        refuses(f"encode a.wav --update -o {name}", "--force replaces it")
+    refuses("encode - --update -o a.vcn", "not pipes")
+    assert " -> " in run("encode a.wav --update --force")[1]
+    assert run("encode a.wav --update --force")[1] == "1 up to date\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "rate", "written"),
+    [
+        ("mp3", "stereo", 44_100, 44_100),
+        ("mp3", "mono", 96_000, 48_000),
+        ("mp3", "stereo", 8000, 8000),
+        ("opus", "5.1(side)", 16_000, 48_000),
+        ("ogg", "stereo", 44_100, 48_000),
+        ("m4a", "5.1", 35_000, 44_100),
+        ("m4a", "7.1", 48_000, 48_000),
+        ("opus", "7.1", 48_000, 48_000),
+    ],
+)
+def test_lossy_outputs_hold_what_wav_does(run, name, layout, rate, written):
+    hertz = 50 + 10 * np.arange(LAYOUTS[layout].channels)[:, None]
+    write_audio(
+        "a.flac", 0.1 * np.sin(2 * np.pi * hertz * np.arange(rate // 2) / rate), rate, LAYOUTS[layout]
+    )
+    run("encode a.flac")
+    assert run(f"decode a.vcn -o a.{name} -q")[1] == ""
+    run(f"decode a.vcn --sample-rate {written}")
+    lossy, lossy_rate, _ = read_audio(f"a.{name}")
+    length = samples_of("a.wav").shape[1]
+    assert lossy_rate == written and 0 <= lossy.shape[1] - length <= 576 * (name == "mp3")
+    assert si_sdr(samples_of("a.wav"), lossy[:, :length]) > 10
+
+
+def test_what_a_lossy_format_cannot_hold_is_refused(run, refuses):
+    clip("a.wav", SURROUND, 0.05)
+    run("encode a.wav")
+    refuses("decode a.vcn -o a.mp3", "mp3 cannot hold 5.1, only mono, stereo; add --layout stereo")
+    refuses("decode a.vcn -o a.m4a --sample-rate 50000", "64000 would do")
+    assert run("decode a.vcn -o - --format mp3 --layout stereo")[0].startswith(b"\xff\xf3")
+
+
+@pytest.mark.parametrize(("seed", "source"), [(0, "a.wav"), (1, "a.flac"), (2, "a.mp3")])
+def test_a_clipped_master_keeps_its_level_in_flac(run, monkeypatch, tmp_path, seed, source):
+    random, song = np.random.default_rng(seed), music(6)
+    song = song[:, random.integers(4 * RATE) :][:, : 2 * RATE]
+    master = (song / song.std() * random.uniform(0.6, 1.2)).clip(-1, 1)
+    write_audio(source, master, RATE, STEREO)
+    run(f"encode {source}")
+    assert run("decode a.vcn -o b.flac -q")[1] == ""
+    assert decibels(samples_of("b.flac")) == pytest.approx(decibels(master), abs=1.5)
+    feed_stdin(monkeypatch, (tmp_path / "a.vcn").read_bytes())
+    run("decode - -o c.flac")
+    np.testing.assert_allclose(samples_of("c.flac"), samples_of("b.flac"), atol=1e-3)
+
+
+def test_a_hot_float_source_and_a_downmix_keep_their_headroom(run):
+    clip("hot.wav", level=3)
+    clip("six.wav", SURROUND, level=0.9)
+    run("encode hot.wav six.wav")
+    for command in ("hot.vcn", "six.vcn --layout stereo"):
+        err = run(f"decode {command} --format flac")[1]
+        assert "turned down" in err and "clipped" not in err
+
+
 def test_small_files_take_a_core_each_and_a_large_one_takes_them_all(run, codec, monkeypatch, tmp_path):
     for name in "abcd":
         clip(f"{name}.wav", seconds=0.1)
@@ -344,7 +468,7 @@ def test_clashes_are_caught_before_any_work(refuses, loads, tmp_path):
     refuses("encode a.wav --bitrate 50000", "kbit/s")
     refuses("encode a.wav --layout 9.9", "mono, stereo, 5.1")
     refuses("decode . -o out", "has no .vcn files")
-    refuses("decode a.wav -o b.mp3", "wav, flac")
+    refuses("decode a.wav -o b.wma", "wav, flac, mp3")
     refuses("decode a.wav -o b.flac --bit-depth float", "24, 16")
     assert not loads
 
@@ -398,8 +522,8 @@ def test_damage_is_located_and_recovery_keeps_the_timing(run, refuses, tmp_path)
     data = bytearray((tmp_path / "a.vcn").read_bytes())
     data[1500] ^= 4
     (tmp_path / "a.vcn").write_bytes(data)
-    refuses("decode a.vcn -o b.wav", "at byte 1041 (1.00 s); --recover")
-    refuses("info a.vcn", "at byte 1041 (1.00 s)")
+    refuses("decode a.vcn -o b.wav", "at byte 1106 (1.00 s); --recover")
+    refuses("info a.vcn", "at byte 1106 (1.00 s)")
     assert "1.00 s to 2.00 s is lost" in run("decode a.vcn -o b.wav --recover")[1]
     decoded = samples_of("b.wav")
     assert decoded.shape == audio.shape
@@ -473,7 +597,7 @@ def test_of_a_flood_of_tags_the_usual_ones_are_written(run, codec, tmp_path):
         writer.finish(320)
     assert "2000 of its 70001 tags" in run("decode a.vcn -o a.flac")[1]
     with AudioReader(tmp_path / "a.flac") as reader:
-        assert (len(reader.tags), reader.tags["title"]) == (decoding.MAX_TAGS_WRITTEN, "Étude")
+        assert (len(reader.tags), reader.tags["title"]) == (MAX_TAGS_WRITTEN, "Étude")
     assert json.loads(run("info a.vcn --json")[0])["tags"] == tags
 
 

@@ -1,4 +1,4 @@
-"""Tells which files of a folder hold audio."""
+"""Tells which files of a folder hold audio, and how many tracks of it."""
 
 from pathlib import Path
 
@@ -28,3 +28,12 @@ def is_audio(path: Path) -> bool:
             return bool(container.streams.audio) and next(container.decode(audio=0), None) is not None
     except (av.FFmpegError, OSError, ValueError):
         return False
+
+
+def count_tracks(path: Path) -> int:
+    """0 for a file that cannot be read. Reading it will say why."""
+    try:
+        with open_media(str(path.absolute())) as container:
+            return len(container.streams.audio)
+    except (av.FFmpegError, ValueError):
+        return 0

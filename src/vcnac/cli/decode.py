@@ -9,14 +9,19 @@ from vcnac.cli.options import PIPE, Device, Force, Model, Output, Quiet
 
 
 def decode(
-    source: Annotated[Path, Argument(metavar="IN", help="A .vcn file, a folder, or - for stdin.")],
+    sources: Annotated[list[Path], Argument(metavar="IN...", help=".vcn files, folders, or - for stdin.")],
     output: Output = None,
     layout: Annotated[
         str | None, Option(metavar="NAME", help="mono, stereo or 5.1.  [default: the source's]")
     ] = None,
     sample_rate: Annotated[int | None, Option(metavar="HZ", help="[default: the source's]")] = None,
     file_format: Annotated[
-        str | None, Option("--format", metavar="NAME", help="wav or flac.  [default: by extension, else wav]")
+        str | None,
+        Option(
+            "--format",
+            metavar="NAME",
+            help="wav, flac, mp3, opus, ogg or m4a.  [default: by extension, else wav]",
+        ),
     ] = None,
     bit_depth: Annotated[
         str | None, Option(metavar="BITS", help="16, 24, 32 or float.  [default: float WAV, 24-bit FLAC]")
@@ -36,7 +41,7 @@ def decode(
     force: Force = False,
     quiet: Quiet = False,
 ) -> None:
-    """Decode .vcn to WAV or FLAC.
+    """Decode .vcn to WAV, FLAC, MP3, Opus or M4A.
 
     \b
     vcnac decode song.vcn -o song.flac
@@ -44,8 +49,10 @@ def decode(
     vcnac decode coded/ -o decoded/
     """
     from vcnac.audio import FileFormat
+    from vcnac.audio.formats import FormatLayoutError
     from vcnac.audio.stems import stem_paths
-    from vcnac.cli.jobs import plan, run
+    from vcnac.cli.jobs import run
+    from vcnac.cli.planning import is_coded, plan
     from vcnac.cli.startup import load_codec
     from vcnac.errors import DamagedFileError
     from vcnac.files import DecodeOptions, decode_file
@@ -56,7 +63,7 @@ def decode(
     if stems and output and output != "-" and not Path(output).suffix:
         output += "/"
     suffix = f".{FileFormat.named(file_format or 'wav').name}"
-    jobs, _ = plan(source, output, lambda path: path.suffix.lower() == ".vcn", ".vcn", suffix)
+    jobs, _ = plan(sources, output, is_coded, ".vcn", suffix)
     if layout:
         check_layout_name(layout)
     options = DecodeOptions(
@@ -79,5 +86,9 @@ def decode(
         jobs,
         lambda source, target, progress: decode_file(codec, source, target, options, progress, force),
         quiet,
-        {DamagedFileError: "--recover decodes what is intact", ChannelCountError: "add --layout 5.1"},
+        {
+            DamagedFileError: "--recover decodes what is intact",
+            ChannelCountError: "add --layout 5.1",
+            FormatLayoutError: "add --layout stereo",
+        },
     )

@@ -1,7 +1,10 @@
 """`vcnac encode`."""
 
+from contextlib import nullcontext, suppress
+from dataclasses import asdict, replace
+from io import BufferedReader
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 from typer import Argument, Option
 
@@ -11,7 +14,9 @@ from vcnac.dsp.rates import DEFAULT_EFFORT, Rate, check_effort
 
 
 def encode(
-    source: Annotated[Path, Argument(metavar="IN", help="An audio file or film, a folder, or - for stdin.")],
+    sources: Annotated[
+        list[Path], Argument(metavar="IN...", help="Audio files, films, folders, or - for stdin.")
+    ],
     output: Output = None,
     bitrate: Bitrate = None,
     codebooks: Codebooks = None,
@@ -20,7 +25,7 @@ def encode(
     ] = False,
     effort: Effort = DEFAULT_EFFORT,
     track: Annotated[
-        int | None, Option(metavar="N", help="Which audio track, counting from 1. Else IN's default one.")
+        str | None, Option(metavar="N|all", help="Which audio track, counting from 1. Else IN's default one.")
     ] = None,
     layout: Annotated[
         str | None, Option(metavar="NAME", help="What the channels are, whatever IN says.")
@@ -32,8 +37,11 @@ def encode(
     stems: Annotated[
         bool, Option("--stems", help="IN is a folder of six mono files, like mix.Ls.wav.")
     ] = False,
-    no_tags: Annotated[bool, Option("--no-tags", help="Leave out the title, artist and other tags.")] = False,
+    no_tags: Annotated[
+        bool, Option("--no-tags", help="Leave out tags, pictures, chapters and the like.")
+    ] = False,
     recover: Annotated[bool, Option("--recover", help="Encode what can be read of a damaged input.")] = False,
+    update: Annotated[bool, Option("--update", "-u", help="Encode only what is new or changed.")] = False,
     model: Model = None,
     device: Device = None,
     force: Force = False,
@@ -44,61 +52,77 @@ def encode(
     \b
     vcnac encode song.flac
     vcnac encode film.mkv --track 2 --bitrate 12 -o film.vcn
-    vcnac encode recordings/ -o coded/
+    vcnac encode recordings/ -o coded/ --update
     """
     from vcnac.audio.reader import ReadOptions
     from vcnac.audio.search import is_audio
-    from vcnac.cli.jobs import output_for, plan, run
+    from vcnac.cli.jobs import run
+    from vcnac.cli.planning import for_each_track, plan
     from vcnac.cli.startup import load_codec
     from vcnac.container import TagsTooLargeError
     from vcnac.errors import DamagedFileError
-    from vcnac.files import encode_file
+    from vcnac.files import Progress, Report, encode_file
+    from vcnac.files.job import is_stored
+    from vcnac.files.origin import UnrelatedOutputError, is_up_to_date, origin_of
     from vcnac.layouts import ChannelCountError, layout_named
     from vcnac.layouts.names import check_layout_name
     from vcnac.layouts.sources import UnknownChannelsError
     from vcnac.storage.folders import check_outputs
 
-    Rate(bitrate, codebooks, vbr)  # Refuses a wrong one before any work.
+    rate = Rate(bitrate, codebooks, vbr)
     check_effort(effort)
     if layout:
         check_layout_name(layout)
+    if track not in (None, "all") and not track.isdecimal():
+        raise ValueError(f"the track must be a number or all, not {track!r}")
     options = ReadOptions(
-        track=track,
+        track=None if track in (None, "all") else int(track),
         layout=layout,
         downmix=layout_named(downmix) if downmix else None,
         film_order=film_order,
         recover=recover,
     )
-    if stems:
-        if not source.is_dir() or options != ReadOptions():
-            raise ValueError("--stems takes a folder of six mono files, and no other option about reading")
-        jobs, passed_over = [(source, output_for(source, output, ".vcn"))], 0
-    else:
-        jobs, passed_over = plan(source, output, is_audio, "audio", ".vcn")
-    check_outputs([job for job in jobs if job[1] != PIPE], force)
+    if stems and (not all(source.is_dir() for source in sources) or options != ReadOptions() or track):
+        raise ValueError("--stems takes a folder of six mono files, and no other option about reading")
+    jobs, passed_over = plan(sources, output, None if stems else is_audio, "audio", ".vcn")
+    tracks = for_each_track(jobs) if track == "all" else dict.fromkeys(jobs, options.track)
+    if update and not all(path != PIPE and is_stored(path) for job in jobs for path in job):
+        raise ValueError("--update takes files and writes files, not pipes")
+    files = [job for job in tracks if job[1] != PIPE]
+    check_outputs(files, force or update, "--update codes only what is new or changed, --force replaces it")
     codec = load_codec(model, device)
     advice: Advice = {
         DamagedFileError: "--recover encodes what can be read",
         ChannelCountError: "--layout names the channels, --downmix mixes them",
         UnknownChannelsError: "--layout discrete codes the channels as they are",
         TagsTooLargeError: "--no-tags leaves them out",
+        UnrelatedOutputError: "--force replaces it",
     }
-    run(
-        jobs,
-        lambda source, target, progress: encode_file(
+    track_of = {target: number for (_, target), number in tracks.items()}
+
+    def work(source: Path | BufferedReader, target: Path | BinaryIO, progress: Progress) -> Report | None:
+        reading = replace(options, track=track_of[target]) if isinstance(target, Path) else options
+        origin, may_replace = None, force
+        if isinstance(source, Path) and isinstance(target, Path) and is_stored(source) and is_stored(target):
+            origin = origin_of(
+                source, target, (codec.model_id, rate, effort, replace(reading, recover=False), no_tags)
+            )
+            if update and target.exists():
+                with suppress(UnrelatedOutputError) if force else nullcontext():
+                    if is_up_to_date(target, origin):
+                        return None
+                may_replace = True
+        return encode_file(
             codec,
             source,
             target,
-            codebooks,
-            options,
-            not no_tags,
-            progress,
-            effort,
-            force,
-            bitrate=bitrate,
-            vbr=vbr,
-        ),
-        quiet,
-        advice,
-        passed_over,
-    )
+            options=reading,
+            keep_tags=not no_tags,
+            progress=progress,
+            effort=effort,
+            replace=may_replace,
+            origin=origin,
+            **asdict(rate),
+        )
+
+    run(list(tracks), work, quiet, advice, passed_over)

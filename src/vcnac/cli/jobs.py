@@ -1,4 +1,4 @@
-"""The files that `encode` and `decode` work on: names each output, runs on every core, and reports."""
+"""Runs the jobs of `encode` and `decode` on every core, and reports."""
 
 import sys
 import threading
@@ -14,45 +14,13 @@ from tqdm import tqdm
 
 from vcnac.cli.messages import Advice, advising, print_error, say
 from vcnac.cli.options import PIPE
+from vcnac.cli.planning import Job
 from vcnac.cli.signals import Stopped, stopping_cleanly
 from vcnac.files import Progress, Report
-from vcnac.storage.folders import Wanted, find_files, mirror
 
-Job = tuple[Path, Path]
-"""An input and its output."""
-
-Work = Callable[[Path | BufferedReader, Path | BinaryIO, Progress], Report]
-
-
-def plan(source: Path, output: str | None, is_input: Wanted, kind: str, suffix: str) -> tuple[list[Job], int]:
-    """Each input with its output, and how many files of a folder were passed over as not of the `kind`."""
-    if source != PIPE and source.is_dir():
-        if output == "-":
-            raise ValueError("a folder cannot go to one pipe; name an output folder with -o")
-        inputs, passed_over = find_files(source, is_input)
-        if not inputs:
-            raise ValueError(f"{source} has no {kind} files")
-        return mirror(source, inputs, Path(output or source), suffix), passed_over
-    return [(source, output_for(source, output, suffix))], 0
-
-
-def output_for(source: Path, output: str | None, suffix: str) -> Path:
-    if source != PIPE:
-        source.stat()  # A mistyped name should not wait for the model to load.
-    if output == "-" or (output is None and source == PIPE):
-        if sys.stdout.isatty():
-            raise ValueError("the output would go to the terminal; redirect it, or name a file with -o")
-        return PIPE
-    if source.is_dir():
-        folder = source.resolve()
-        usual = folder.with_name(folder.name + suffix)
-    else:
-        usual = source.with_suffix(suffix)
-    if output is None:
-        return usual
-    if source != PIPE and (output.endswith(("/", "\\")) or Path(output).is_dir()):
-        return Path(output, usual.name)
-    return Path(output)
+Work = Callable[[Path | BufferedReader, Path | BinaryIO, Progress], Report | None]
+"""It gives None if the output is up to date."""
+Outcome = Report | ValueError | OSError | None
 
 
 def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice, passed_over: int = 0) -> None:
@@ -69,10 +37,15 @@ def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice, passed_over: i
             runner.side_by_side(small)
         for job in large:
             runner.alone(job)
-    if len(jobs) + passed_over > 1 and not quiet:
-        done, speed = len(jobs) - runner.failures, runner.seconds / (time.perf_counter() - started)
-        others = f"; {passed_over} passed over as not audio" if passed_over else ""
-        say(f"{done} of {len(jobs)} files done: {runner.seconds:.1f} s, {speed:.1f}x real time{others}")
+    if (len(jobs) + passed_over > 1 or runner.up_to_date) and not quiet:
+        due, speed = len(jobs) - runner.up_to_date, runner.seconds / (time.perf_counter() - started)
+        parts = (
+            [f"{due - runner.failures} of {due} files done: {runner.seconds:.1f} s, {speed:.1f}x real time"]
+            if due
+            else []
+        )
+        counts = {"up to date": runner.up_to_date, "passed over as not audio": passed_over}
+        say("; ".join(parts + [f"{count} {what}" for what, count in counts.items() if count]))
     if runner.failures:
         raise typer.Exit(1)
 
@@ -91,7 +64,7 @@ def _by_size(jobs: list[Job], workers: int) -> tuple[list[Job], list[Job]]:
 
 class _Runner:
     def __init__(self, work: Work, quiet: bool) -> None:
-        self.seconds, self.failures = 0.0, 0
+        self.seconds, self.failures, self.up_to_date = 0.0, 0, 0
         self._work, self._quiet = work, quiet
 
     def alone(self, job: Job) -> None:
@@ -130,7 +103,7 @@ class _Runner:
             desc=name, total=total, unit=unit, unit_scale=not total, delay=1, leave=False, disable=hidden
         )
 
-    def _attempt(self, job: Job, progress: Progress) -> tuple[Report | ValueError | OSError, float]:
+    def _attempt(self, job: Job, progress: Progress) -> tuple[Outcome, float]:
         """What came of it, and the seconds that it took."""
         (source, target), started = job, time.perf_counter()
         try:
@@ -145,9 +118,12 @@ class _Runner:
             return error, 0
         return report, time.perf_counter() - started
 
-    def _tell(self, job: Job, outcome: Report | ValueError | OSError, elapsed: float) -> None:
+    def _tell(self, job: Job, outcome: Outcome, elapsed: float) -> None:
         name = _name(job[0], "stdin")
         both_ends = f"{name} -> {_name(job[1], 'stdout')}"
+        if outcome is None:
+            self.up_to_date += 1
+            return
         if not isinstance(outcome, Report):
             print_error(outcome, both_ends if isinstance(outcome, OSError) else name)
             self.failures += 1
@@ -156,9 +132,11 @@ class _Runner:
         for warning in outcome.warnings:
             say(f"vcnac: warning: {name}: {warning}")
         if not self._quiet:
+            pictures = f" ({outcome.picture_bitrate:.2f} of it for pictures, which --no-tags drops)"
             say(
                 f"{both_ends}: {outcome.seconds:.2f} s of {outcome.layout.name},"
-                f" {outcome.bitrate:.2f} kbit/s, {outcome.seconds / elapsed:.1f}x real time"
+                f" {outcome.bitrate:.2f} kbit/s{pictures if outcome.picture_bitrate else ''},"
+                f" {outcome.seconds / elapsed:.1f}x real time"
             )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 Wanted = Callable[[Path], bool]
+_FORCE = "--force replaces it"
 
 
 def find_files(folder: Path, is_wanted: Wanted) -> tuple[list[Path], int]:
@@ -39,7 +40,7 @@ def mirror(folder: Path, sources: list[Path], output: Path, suffix: str) -> list
     return [(source, (output / source.relative_to(folder)).with_suffix(suffix)) for source in sources]
 
 
-def check_outputs(pairs: Iterable[tuple[Path, Path]], force: bool) -> None:
+def check_outputs(pairs: Iterable[tuple[Path, Path]], force: bool, advice: str = _FORCE) -> None:
     """Refuse (input, output) pairs that would lose a file, before any work is done."""
     sources: dict[str, Path] = {}
     for source, output in pairs:
@@ -51,10 +52,10 @@ def check_outputs(pairs: Iterable[tuple[Path, Path]], force: bool) -> None:
             raise ValueError(f"the output {output} is a folder")
         if output.is_file() and source.exists() and output.samefile(source):
             raise ValueError(f"the output {output} is the input")
-        check_replaceable([output], force)
+        check_replaceable([output], force, advice)
 
 
-def check_replaceable(outputs: Iterable[Path], force: bool) -> None:
+def check_replaceable(outputs: Iterable[Path], force: bool, advice: str = _FORCE) -> None:
     for output in outputs:
         if output.is_file() and not force:
-            raise ValueError(f"{output} exists; --force replaces it")
+            raise ValueError(f"{output} exists; {advice}")
