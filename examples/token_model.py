@@ -238,7 +238,8 @@ def read(path: Path, codec: Codec, codebooks: int | None, fewest: int = 1) -> Cl
     clips: Clips = {layout: [] for layout in LAYOUTS}
     for codes in store:
         layout = layout_named(codes.layout).coded.name
-        clips[layout].append(Codes(codes.tokens[:codebooks], layout))
+        if codes.tokens.ndim == 2:  # Layouts of several groups are left out.
+            clips[layout].append(Codes(codes.tokens[:codebooks], layout))
     if scarce := [layout for layout in LAYOUTS if len(clips[layout]) < fewest]:
         raise ValueError(f"{path} needs {fewest} or more clips of each layout, and lacks {', '.join(scarce)}")
     return clips

@@ -67,7 +67,7 @@ def block(number):
     return DATA[START + number * BLOCK : START + (number + 1) * BLOCK]
 
 
-VARYING = replace(HEADER, layout=LAYOUTS["7.1"], codebooks=60, varies=True)
+VARYING = replace(HEADER, layout=LAYOUTS["7.1"], codebooks=110, varies=True)
 
 
 def test_the_bytes_are_those_of_the_specification():
@@ -148,7 +148,7 @@ def test_a_varying_file_is_sought_in_without_reading_it_all():
         Counting.total = 0
         first = next(Reader(Counting(data)).tokens(frame))
         np.testing.assert_array_equal(first, tokens[..., frame : frame // 25 * 25 + 25])
-        assert Counting.total < len(data) / 4
+        assert Counting.total < len(data) / 3
 
 
 @quick

@@ -14,7 +14,7 @@ from sounds import RATE, clip, speech
 import vcnac
 from vcnac import container
 from vcnac.audio import read_audio, write_audio
-from vcnac.dsp.rates import PAD, Rate, counts_of, frame_count
+from vcnac.dsp.rates import PAD, Rate, counts_of, frame_bits, frame_count
 from vcnac.files import DecodeOptions, decode_file, encode_file, read_codes
 from vcnac.layouts import MONO, layout_named
 from vcnac.runtime.rate_control import rate_control
@@ -69,6 +69,11 @@ def test_pauses_and_digital_silence_cost_next_to_nothing(varying, piped):
     assert counts[201:249].tolist() == [1] + [0] * 47
 
 
+def test_the_counts_and_the_framing_take_under_two_percent(varying):
+    counts, bitrate = allotted(varying, np.tile(speech(3).ravel(), (1, 20)), MONO, Rate(vbr=True))
+    assert bitrate < 1.02 * frame_bits(counts).mean() * 25 / 1000
+
+
 def test_groups_share_a_constant_rate_by_need(varying):
     audio = np.zeros((8, 10 * RATE), np.float32)
     audio[0, : 5 * RATE], audio[6, 5 * RATE :] = (
@@ -78,6 +83,8 @@ def test_groups_share_a_constant_rate_by_need(varying):
     counts, bitrate = allotted(varying, audio, layout_named("7.1"), Rate())
     assert (counts.sum(0) == 52).all() and 15.7 < bitrate < 1.02 * 15.7
     assert counts[0, :120].min() > 45 and counts[1, 130:].min() > 45
+    uneven = np.array([[1], [0.003]]) * speech(2).ravel()
+    assert allotted(varying, uneven, layout_named("discrete 2"), Rate())[0][1].min() >= 13
 
 
 @pytest.mark.parametrize(("layout", "vbr"), [("stereo", True), ("6.1", False), ("ambisonic 1", True)])

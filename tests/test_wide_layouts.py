@@ -15,7 +15,7 @@ from vcnac.layouts.ambisonics import plane_waves
 from vcnac.tokens.tokeniser import tokenize_folder
 
 quick = settings(max_examples=8, deadline=None, derandomize=True, database=None)
-VOICE = speech(1).ravel()[-RATE // 4 :]
+VOICE = speech(1).ravel()[: RATE // 4]
 SOUNDS = {"voice": VOICE, "noise": np.random.default_rng(0).normal(0, 0.1, len(VOICE))}
 RUMBLE = 0.2 * np.sin(2 * np.pi * 60 * np.arange(len(VOICE)) / RATE) * np.hanning(len(VOICE))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from vcnac.codes import check_decodable, checked_tokens
 from vcnac.dsp import rates
-from vcnac.dsp.samples import as_samples, check_channels, check_peak, peak_of
+from vcnac.dsp.samples import MAX_PEAK, as_samples, check_channels, check_peak, peak_of
 from vcnac.layouts import Layout
 from vcnac.model.base import Model
 from vcnac.model.state import POSITION
@@ -107,7 +107,7 @@ class StreamEncoder(_Stream):
         held, done = _HeldAudio(self._model, self._rate, self._layout), 0
         for block in chain(blocks, [None]):
             if block is not None:
-                held.add(block)
+                held.add(block.clip(-MAX_PEAK, MAX_PEAK))
             frames = range(done, done := held.frames(has_ended=block is None))
             self._control.survey(held.take_to(frames.stop), frames)
 

@@ -28,8 +28,8 @@ _VARIES = 1
 
 # At least this much in a block keeps its mark, position and checksum to 1.25%.
 _LEAST_PAYLOAD_BYTES = 960
-_LEAST_FULL_BYTES = 3840
-"""If the counts vary, since a mean frame may be a quarter of a full one."""
+_LEAST_FULL_BYTES = 7680
+"""If the counts vary: a mean frame may be a quarter of a full one, and the counts need room too."""
 
 
 class Picture(NamedTuple):

@@ -34,12 +34,10 @@ def demand_of(model: Model, audio: Stretch, routes: list[Route], frames: range, 
         piece = frames[start : start + _PIECE_FRAMES]
         for group, route in enumerate(routes):
             samples = np.empty((route.channels, len(piece) * FRAME_SAMPLES + 2 * model.margin), np.float32)
-            convert(
-                audio, Stretch(samples, SAMPLE_RATE, piece.start * FRAME_SAMPLES - model.margin), route.gains
-            )
-            demand[start : start + len(piece), group] = _tokens_wanted(
-                model, _spectra(samples, model.margin), mean
-            )
+            seen = Stretch(samples, SAMPLE_RATE, piece.start * FRAME_SAMPLES - model.margin)
+            convert(audio, seen, route.gains)
+            wanted = _tokens_wanted(model, _spectra(samples, model.margin), mean)
+            demand[start : start + len(piece), group] = wanted
     return demand
 
 
@@ -73,6 +71,5 @@ def _tokens_wanted(model: Model, power: np.ndarray, mean: int) -> np.ndarray:
     height = importance.max((1, 2))[:, None] - WATER_LEVELS - np.log(mean / DEFAULT_CODEBOOKS)
     sound = np.interp(height, PAUSE_NATS, (0, 1))
     pause = np.interp(height, (-PAUSE_NATS[1], 0), (1, PAUSE_TOKENS))
-    return np.where(
-        total[:, 0] > SILENT_POWER, (1 - sound) * pause + sound * (max(outline, PAUSE_TOKENS) + detail), 0
-    )
+    wanted = (1 - sound) * pause + sound * (max(outline, PAUSE_TOKENS) + detail)
+    return np.where(total[:, 0] > SILENT_POWER, wanted, 0)

@@ -112,7 +112,9 @@ class SharedRate(_ByNeed):
         self.codebooks = min(self.codebooks, self._total - self.groups + 1)
 
     def _decide(self) -> np.ndarray:
-        demand = self._waiting.popleft().clip(min=1)
+        demand = self._waiting.popleft()
+        # A quiet group may be someone's own track, to be turned up later, so any sound gets half a share.
+        demand = np.where(demand > 0, demand.clip(min=max(1, self._mean // 2)), 1)
         demand[:, -1] = self.codebooks  # Silence too, since the total is fixed.
         wanted = _at_level(demand, demand.sum(0, float), self._total)
         self._owed += wanted - self._counts
@@ -126,9 +128,8 @@ class SharedRate(_ByNeed):
         for place, group in enumerate(order):
             others = order[place + 1 :]
             share = self._nearest(wanted[group] * left / (wanted[group] + wanted[others].sum()))
-            counts[group] = np.clip(
-                share, max(1, left - len(others) * self.codebooks), min(self.codebooks, left - len(others))
-            )
+            least, most = max(1, left - len(others) * self.codebooks), min(self.codebooks, left - len(others))
+            counts[group] = np.clip(share, least, most)
             left -= counts[group]
         return counts
 
@@ -173,9 +174,8 @@ class VariableRate(_ByNeed):
         is_due = (np.abs(self._owed) > self._patience) | is_silent | self._was_silent
         self._owed[is_due] = 0
         # One token says that a sound has stopped, which a decoder could not tell from a lost frame.
-        counts = np.where(is_due, np.maximum(self._nearest(wanted), ~self._was_silent), self._counts).astype(
-            np.int64
-        )
+        fresh = np.maximum(self._nearest(wanted), ~self._was_silent)
+        counts = np.where(is_due, fresh, self._counts)
         self._was_silent = is_silent
         changes = (counts != self._counts) * self.codebooks.bit_length()
         self._credit += self._bits - (frame_bits(counts) + 1 + changes).sum()
