@@ -13,10 +13,13 @@ WATER_LEVELS = np.arange(12, -28, -WATER_STEP)
 
 LOUDNESS_EXPONENT = 0.3
 """A frame's importance follows its power to this."""
-EVENNESS = 0.4
+EVENNESS = 0.3
 """Tokens follow the bits needed to this power. At 1 the squared error is least, but quiet parts suffer."""
-PAUSE_NATS = (1.5, 3.5)
-"""A frame that rises less than the first above the water is a pause; from the second on, it is none."""
+PAUSE_DB = (42, 52)
+"""A frame turns into a pause between these depths below the recent peak, at the default rate."""
+PEAK_DECAY_DB = 0.04
+"""A frame."""
+FIRST_PEAK_DB = -35.0
 PAUSE_TOKENS = 3
 SILENT_POWER = 1e-13
 
@@ -24,21 +27,38 @@ _POOLED_BINS = 3
 _PIECE_FRAMES = 100
 
 
-def demand_of(model: Model, audio: Stretch, routes: list[Route], frames: range, mean: int) -> np.ndarray:
-    """Tokens [frames, groups, water levels] that each frame wants at each level, where `mean` is usual.
+class DemandMeter:
+    """Measures one stream's frames, in order. `mean` is the tokens that a group usually gets."""
 
-    A frame of digital silence wants none at any level.
-    """
-    demand = np.empty((len(frames), len(routes), len(WATER_LEVELS)), np.float32)
-    for start in range(0, len(frames), _PIECE_FRAMES):
-        piece = frames[start : start + _PIECE_FRAMES]
-        for group, route in enumerate(routes):
-            samples = np.empty((route.channels, len(piece) * FRAME_SAMPLES + 2 * model.margin), np.float32)
-            seen = Stretch(samples, SAMPLE_RATE, piece.start * FRAME_SAMPLES - model.margin)
-            convert(audio, seen, route.gains)
-            wanted = _tokens_wanted(model, _spectra(samples, model.margin), mean)
-            demand[start : start + len(piece), group] = wanted
-    return demand
+    def __init__(self, model: Model, routes: list[Route], mean: int) -> None:
+        self._model, self._routes, self._mean = model, routes, mean
+        self._peaks_db = [FIRST_PEAK_DB] * len(routes)
+
+    def measure(self, audio: Stretch, frames: range) -> np.ndarray:
+        """The tokens [frames, groups, water levels] wanted at each level. Digital silence wants none."""
+        demand = np.empty((len(frames), len(self._routes), len(WATER_LEVELS)), np.float32)
+        margin = self._model.margin
+        for start in range(0, len(frames), _PIECE_FRAMES):
+            piece = frames[start : start + _PIECE_FRAMES]
+            for group, route in enumerate(self._routes):
+                samples = np.empty((route.channels, len(piece) * FRAME_SAMPLES + 2 * margin), np.float32)
+                convert(
+                    audio, Stretch(samples, SAMPLE_RATE, piece.start * FRAME_SAMPLES - margin), route.gains
+                )
+                demand[start : start + len(piece), group] = self._wanted(_spectra(samples, margin), group)
+        return demand
+
+    def _wanted(self, power: np.ndarray, group: int) -> np.ndarray:
+        total = power.sum((1, 2), float)
+        level, decay = 10 * np.log10(total + SILENT_POWER), PEAK_DECAY_DB * np.arange(1, len(total) + 1)
+        peak = np.maximum.accumulate(np.maximum(level + decay, self._peaks_db[group])) - decay
+        self._peaks_db[group] = peak[-1]
+        reach = 20 * np.log10(max(1, self._mean / DEFAULT_CODEBOOKS))  # A higher rate keeps fainter sounds.
+        pause = np.interp(peak - level - reach, PAUSE_DB, (0, 1))[:, None]
+        wanted = _tokens_wanted(self._model, power, self._mean)
+        return (total[:, None] > SILENT_POWER) * (
+            (1 - pause) * wanted + pause * wanted.clip(max=PAUSE_TOKENS)
+        )
 
 
 def _spectra(samples: np.ndarray, margin: int) -> np.ndarray:
@@ -67,9 +87,5 @@ def _tokens_wanted(model: Model, power: np.ndarray, mean: int) -> np.ndarray:
     outline = config.guide_tokens + config.envelope_tokens
     usual_detail = max(1, mean - outline)
     detail = usual_detail * (nats / config.stage_nats / usual_detail) ** EVENNESS
-    # A higher rate lowers the water, and should not spend all of that on the pauses.
-    height = importance.max((1, 2))[:, None] - WATER_LEVELS - np.log(mean / DEFAULT_CODEBOOKS)
-    sound = np.interp(height, PAUSE_NATS, (0, 1))
-    pause = np.interp(height, (-PAUSE_NATS[1], 0), (1, PAUSE_TOKENS))
-    wanted = (1 - sound) * pause + sound * (max(outline, PAUSE_TOKENS) + detail)
-    return np.where(total[:, 0] > SILENT_POWER, wanted, 0)
+    height = importance.max((1, 2))[:, None] - WATER_LEVELS
+    return np.interp(height, (-outline, 0), (1, outline)) + detail

@@ -9,7 +9,7 @@ from vcnac.dsp import rates
 from vcnac.dsp.rates import FRAME_RATE, PAD, Rate, frame_bits
 from vcnac.layouts import Layout
 from vcnac.model.base import Model
-from vcnac.runtime.demand import WATER_LEVELS, demand_of
+from vcnac.runtime.demand import WATER_LEVELS, DemandMeter
 from vcnac.runtime.resampling import Stretch
 from vcnac.runtime.routes import routes_in
 
@@ -47,7 +47,7 @@ class RateControl:
     """Frames that must be heard past the last one that is allotted, until the stream ends."""
 
     def __init__(self, model: Model, layout: Layout, rate: Rate) -> None:
-        self._model, self._routes = model, routes_in(layout)
+        self._routes = routes_in(layout)
         self.groups = len(self._routes)
         self.codebooks = rate.codebooks_for(self.groups)
         """The most that a group gets in a frame."""
@@ -77,20 +77,20 @@ class _ByNeed(RateControl, ABC):
         self._counts = np.zeros(self.groups, np.int64)
         self._owed = np.zeros(self.groups)
         """Tokens wanted but not given since each count last changed."""
-        self._heard = 0
+        self._meter, self._heard = DemandMeter(model, self._routes, self._mean), 0
         self._waiting: deque[np.ndarray] = deque()
         """The demand [groups, water levels] of each frame that is heard but not decided."""
 
     def allot(self, audio: Stretch, frames: range, heard: int) -> np.ndarray:
         counts = np.empty((self.groups, 1, len(frames)), np.int64)
-        self._waiting.extend(self._measured(audio, range(self._heard, heard)))
+        self._waiting.extend(self._measured(self._meter, audio, range(self._heard, heard)))
         self._heard = heard
         for index in range(len(frames)):
             counts[:, 0, index] = self._counts = self._decide()
         return np.where(np.arange(self.codebooks)[:, None] < counts, 0, PAD)
 
-    def _measured(self, audio: Stretch, frames: range) -> np.ndarray:
-        demand = demand_of(self._model, audio, self._routes, frames, self._mean).clip(max=self.codebooks)
+    def _measured(self, meter: DemandMeter, audio: Stretch, frames: range) -> np.ndarray:
+        demand = meter.measure(audio, frames).clip(max=self.codebooks)
         demand[..., -1] = self.codebooks * (demand[..., -1] > 0)  # Any sound can take what is left over.
         return demand
 
@@ -143,12 +143,13 @@ class VariableRate(_ByNeed):
         super().__init__(model, layout, rate)
         self._coming, self._frames_coming = np.zeros(len(WATER_LEVELS)), 0
         """The bits that those frames want at each level, and their number."""
+        self._surveyor = DemandMeter(model, self._routes, self._mean)
         self._credit, self._frames_decided = 0.0, 0
         self._was_silent = np.ones(self.groups, bool)
 
     def survey(self, audio: Stretch, frames: range) -> None:
         self.look_ahead = 0
-        self._expect(self._measured(audio, frames))
+        self._expect(self._measured(self._surveyor, audio, frames))
 
     def _expect(self, demand: np.ndarray, sign: int = 1) -> None:
         self._coming += sign * (frame_bits(demand) + 1).sum((0, 1), float)
