@@ -3,6 +3,7 @@
 from functools import cache
 from pathlib import Path
 
+import av
 import numpy as np
 import soxr
 
@@ -57,3 +58,13 @@ def si_sdr(source, decoded):
 
 def round_trip(codec, audio, rate=RATE, **options):
     return codec.decode(codec.encode(audio, rate, **options)).numpy()
+
+
+def write_two_tracks(path):
+    """Each lasts 0.8 s, with a gap from 0.1 to 0.4 s."""
+    with av.open(path, "w") as output:
+        for track in [output.add_stream("pcm_s16le", rate=8000, layout="mono") for _ in range(2)]:
+            for start in (0, 3200, 4000, 4800, 5600):
+                frame = av.AudioFrame.from_ndarray(np.full((1, 800), 999, np.int16), "s16", "mono")
+                frame.sample_rate, frame.pts = 8000, start
+                output.mux(track.encode(frame))

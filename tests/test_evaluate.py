@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import torch
 from commands import exit_status
+from sounds import write_two_tracks
 
 from vcnac.audio import read_audio, write_audio
 from vcnac.evaluate import perceptual
 from vcnac.evaluate.systems import Opus, Vcnac
-from vcnac.layouts import MONO, STEREO, SURROUND
+from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND
 from vcnac.model.weights import load_model, save_model
 
 SLOW_METRICS = [f"--skip={name}" for name in ("visqol", "mel", "stft", "zimtohrli", "distill_mos")]
@@ -60,6 +61,17 @@ def test_scores_each_part_and_says_what_is_missing(run):
         np.mean([float(r["value"]) for r in rows("scores.csv", **front)])
     )
     assert [row["tokens"] for row in rows("codebooks.csv")] == ["30"] * 26
+
+
+def test_a_named_layout_is_scored_as_such(run):
+    write_noise("in/a.flac", LAYOUTS["quad"])
+    assert "in ambisonic 1" in run("--layout", "ambisonic")[0]
+
+
+def test_the_readers_warnings_are_passed_on(run):
+    write_two_tracks("in/film.mka")
+    _, err = run("--seconds", "0.5")
+    assert "warning: film.mka: audio track 1 of 2 was taken" in err and "gaps in the audio were filled" in err
 
 
 def test_one_bad_file_or_system_does_not_stop_the_run(run):

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 from commands import exit_status
 from filelock import FileLock
-from sounds import clip
+from sounds import clip, write_two_tracks
 
 import vcnac
-from vcnac.audio import read_audio, write_audio
+from vcnac.audio import ReadOptions, read_audio, write_audio
 from vcnac.layouts import LAYOUTS
 from vcnac.model.weights import build_model, save_model
 from vcnac.tokens import reading, shards, writer
@@ -87,11 +87,29 @@ def assert_store_matches_corpus(codec, names=FILES):
     assert sum(equal) >= len(equal) - 1  # a floating-point tie
 
 
+@pytest.mark.parametrize("long_size", [1, 2**23])
+def test_a_named_layout_holds_for_later_runs(run, monkeypatch, long_size):
+    monkeypatch.setattr(reading, "LONG_SIZE", long_size)
+    record("field/a.flac", "quad")
+    run("--codebooks 3 --layout ambisonic", places="audio/field -o store")
+    record("field/b.flac", "quad")
+    run(places="audio/field -o store")
+    assert [codes.layout for codes in vcnac.TokenStore("store")] == ["ambisonic 1"] * 2
+    assert "takes files as ambisonic, not as quad" in run("--layout quad", 1, "audio/field -o store")
+
+
+@pytest.mark.parametrize("long_size", [1, 2**23])
+def test_the_readers_warnings_are_passed_on(run, monkeypatch, long_size):
+    monkeypatch.setattr(reading, "LONG_SIZE", long_size)
+    write_two_tracks("audio/deep/film.mka")
+    assert run(places="audio/deep -o store").count("film.mka: audio track 1 of 2 was taken") == 1
+
+
 def test_batched_and_streamed_files_get_the_codes_they_get_alone(run, codec, monkeypatch):
     monkeypatch.setattr(reading, "LONG_SIZE", 50_000)
     monkeypatch.setattr(reading, "BATCH_SIZE", 30_000)
     sources = [reading.FileVersion(name) for name in FILES]
-    batches = list(reading.read_batches(Path("audio"), sources))
+    batches = list(reading.read_batches(Path("audio"), sources, ReadOptions()))
     assert [(len(batch.clips), batch.long) for batch in batches] == [(2, sources[:1]), (2, [])]
     assert "5 added" in run("")
     assert vcnac.TokenStore("store").codebooks == 26

@@ -1,6 +1,6 @@
 """Reads any audio that FFmpeg decodes, block by block, with each speaker in its place."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 from io import BufferedReader
@@ -20,6 +20,7 @@ from vcnac.audio.length import StatedLength
 from vcnac.audio.tags import read_tags
 from vcnac.dsp.blocks import regroup
 from vcnac.layouts import Kind, Layout, layout_named
+from vcnac.layouts.names import check_layout_name
 from vcnac.layouts.sources import speaker_map, stored_layout
 from vcnac.storage.pipes import can_seek
 
@@ -34,6 +35,10 @@ class ReadOptions:
     film_order: bool = False  # The channels are stored as L C R Ls Rs LFE.
     downmix: Layout | None = None
     recover: bool = False  # Skip damage, listing it in `warnings`, instead of raising.
+
+    def __post_init__(self) -> None:
+        if self.layout and not isinstance(self.layout, Layout):
+            check_layout_name(self.layout)
 
 
 class AudioReader(AbstractContextManager["AudioReader"]):
@@ -82,15 +87,19 @@ class AudioReader(AbstractContextManager["AudioReader"]):
         self._peeked = iter(packets)
         return packets
 
-    def blocks(self, seconds: float = 10) -> Iterator[np.ndarray]:
+    def blocks(self, seconds: float = 10) -> Generator[np.ndarray, None, None]:
         """The whole track as float32 [channels, samples], `seconds` at a time; the last may be shorter."""
-        for block in regroup(self._checked_pieces(), round(seconds * self.sample_rate)):
-            self._findings.check()
-            if not np.isfinite(block).all():
-                raise ValueError("the audio has NaN or infinite samples")
-            block = self._matrix @ block
-            self.peak = max(self.peak, float(block.max()), -float(block.min()))
-            yield block
+        try:
+            for block in regroup(self._checked_pieces(), round(seconds * self.sample_rate)):
+                self._findings.check()
+                if not np.isfinite(block).all():
+                    raise ValueError("the audio has NaN or infinite samples")
+                block = self._matrix @ block
+                self.peak = max(self.peak, float(block.max()), -float(block.min()))
+                yield block
+        finally:  # Also for a caller that wants only the start.
+            if filled := self._gaps.seconds:
+                self.warnings.append(f"{filled:.2f} s of gaps in the audio were filled with silence")
 
     def _begin(self, part: InputContainer) -> None:
         tracks = part.streams.audio
@@ -120,8 +129,6 @@ class AudioReader(AbstractContextManager["AudioReader"]):
         self._findings.check()
         if not self._samples:
             raise ValueError("the file holds no samples")
-        if self._gaps.seconds:
-            self.warnings.append(f"{self._gaps.seconds:.2f} s of gaps in the audio were filled with silence")
 
     def _part_pieces(self) -> Iterator[np.ndarray]:
         start = self._samples

@@ -9,7 +9,18 @@ from typing import Annotated, BinaryIO
 from typer import Argument, Option
 
 from vcnac.cli.messages import Advice
-from vcnac.cli.options import PIPE, Bitrate, Codebooks, Device, Effort, Force, Model, Output, Quiet
+from vcnac.cli.options import (
+    PIPE,
+    Bitrate,
+    Codebooks,
+    Device,
+    Effort,
+    Force,
+    Model,
+    Output,
+    Quiet,
+    SourceLayout,
+)
 from vcnac.dsp.rates import DEFAULT_EFFORT, Rate, check_effort
 
 
@@ -27,9 +38,7 @@ def encode(
     track: Annotated[
         str | None, Option(metavar="N|all", help="Which audio track, counting from 1. Else IN's default one.")
     ] = None,
-    layout: Annotated[
-        str | None, Option(metavar="NAME", help="What the channels are, whatever IN says.")
-    ] = None,
+    layout: SourceLayout = None,
     downmix: Annotated[
         str | None, Option(metavar="NAME", help="Mix down to mono, stereo or 5.1 first.")
     ] = None,
@@ -65,14 +74,11 @@ def encode(
     from vcnac.files.job import is_stored
     from vcnac.files.origin import UnrelatedOutputError, is_up_to_date, origin_of
     from vcnac.layouts import ChannelCountError, layout_named
-    from vcnac.layouts.names import check_layout_name
     from vcnac.layouts.sources import UnknownChannelsError
     from vcnac.storage.folders import check_outputs
 
     rate = Rate(bitrate, codebooks, vbr)
     check_effort(effort)
-    if layout:
-        check_layout_name(layout)
     if track not in (None, "all") and not track.isdecimal():
         raise ValueError(f"the track must be a number or all, not {track!r}")
     options = ReadOptions(

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from vcnac.cli.messages import say
-from vcnac.cli.options import Device, Model
+from vcnac.cli.messages import say, warn
+from vcnac.cli.options import Device, Model, SourceLayout
 
 Against = Annotated[
     list[str] | None,
@@ -27,6 +27,7 @@ def evaluate(
     seconds: Annotated[
         float | None, Option(metavar="S", min=0.5, max=86400, help="Use only the start of each file.")
     ] = None,
+    layout: SourceLayout = None,
     speech: Annotated[
         list[str] | None,
         Option(metavar="PATTERN", help="The files to score as speech.  [default: mono and centre channels]"),
@@ -56,7 +57,7 @@ def evaluate(
         from vcnac.evaluate.text import printable
         from vcnac.evaluate.workspace import Workspace
 
-    workspace = Workspace(inputs, out, seconds)
+    workspace = Workspace(inputs, out, seconds, layout)
     systems = open_systems(chosen_systems(model, bitrate, against or []), device)
     evaluation = Evaluation(workspace, systems, speech or [], skip or [])
     for name in tqdm(workspace.names, unit="file", leave=False, disable=None):
@@ -64,6 +65,8 @@ def evaluate(
     groups = summarise(evaluation.files, pool)
     page = write_report(evaluation, groups)
     print(summary_text(groups))
+    for name, warning in workspace.warnings:
+        warn(printable(name), warning)
     for failure in evaluation.failures:
         say(f"vcnac: error: {printable(failure)}")
     say(f"wrote {page}")

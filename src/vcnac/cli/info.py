@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from vcnac.cli.messages import print_error, say
+from vcnac.cli.messages import print_error, say, warn
 from vcnac.cli.options import PIPE
 from vcnac.cli.planning import files_in, is_coded
 from vcnac.model.shipped import described, shipped_name
@@ -66,7 +66,7 @@ def _facts(path: Path) -> dict[str, Any]:
     warnings: list[str] = []
     metadata = Metadata.of(reader.header, warnings)
     for warning in warnings:
-        say(f"vcnac: warning: {path}: {warning}")
+        warn(path, warning)
     pictures = [each.facts | {"bytes": len(each.data)} for each in metadata.pictures]
     names = {"file": str(path), "model_name": shipped_name(facts["model"])}
     return names | facts | {"pictures": pictures, "chapters": [], "loops": []} | metadata.details

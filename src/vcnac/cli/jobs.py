@@ -12,7 +12,7 @@ from typing import BinaryIO, cast
 import typer
 from tqdm import tqdm
 
-from vcnac.cli.messages import Advice, advising, print_error, say
+from vcnac.cli.messages import Advice, advising, print_error, say, warn
 from vcnac.cli.options import PIPE
 from vcnac.cli.planning import Job
 from vcnac.cli.signals import Stopped, stopping_cleanly
@@ -130,7 +130,7 @@ class _Runner:
             return
         self.seconds += outcome.seconds
         for warning in outcome.warnings:
-            say(f"vcnac: warning: {name}: {warning}")
+            warn(name, warning)
         if not self._quiet:
             pictures = f" ({outcome.picture_bitrate:.2f} of it for pictures, which --no-tags drops)"
             say(

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vcnac.cli.evaluate import Against, Bitrate
-from vcnac.cli.messages import say
-from vcnac.cli.options import Device, Model
+from vcnac.cli.messages import say, warn
+from vcnac.cli.options import Device, Model, SourceLayout
 
 
 def listen(
@@ -23,6 +23,7 @@ def listen(
     seconds: Annotated[
         float, Option(metavar="S", min=0.5, max=60, help="How much of each file to use.")
     ] = 10,
+    layout: SourceLayout = None,
     host: Annotated[str, Option(metavar="ADDRESS", help="0.0.0.0 opens it to the network.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8534,
     results: Annotated[bool, Option("--results", help="Analyse the answers, instead of serving.")] = False,
@@ -48,8 +49,10 @@ def listen(
         from vcnac.evaluate.text import counted, printable
         from vcnac.evaluate.workspace import CLIP_ERRORS, Workspace
 
-    if inputs is None and (against or bitrate or model):
-        raise ValueError("--against, --bitrate and --model are for building a test, which needs DIR")
+    if inputs is None and (against or bitrate or layout or model):
+        raise ValueError(
+            "--against, --bitrate, --layout and --model are for building a test, which needs DIR"
+        )
     if results:
         study = Study(out)
         print(analyse(study))
@@ -59,13 +62,15 @@ def listen(
     else:
         choices = chosen_systems(model, bitrate, against or [])
         check_count(len(choices))
-        workspace, trials = Workspace(inputs, out, seconds), []
+        workspace, trials = Workspace(inputs, out, seconds, layout), []
         systems = open_systems(choices, device)
         for name in tqdm(workspace.names, unit="file", leave=False, disable=None):
             try:
                 trials += trials_for(name, workspace, systems)
             except CLIP_ERRORS as error:
                 say(printable(f"vcnac: warning: leaving out {name}: {error}"))
+        for name, warning in workspace.warnings:
+            warn(printable(name), warning)
     with held_study(out, trials) as study:
         server = open_server(study, host, port)
         address = f"http://{host}:{server.port}/"

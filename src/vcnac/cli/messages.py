@@ -12,6 +12,10 @@ def say(message: str) -> None:
     sys.stderr.write(" ".join(message.splitlines()) + "\n")  # in one piece, since processes share stderr
 
 
+def warn(subject: object, warning: str) -> None:
+    say(f"vcnac: warning: {subject}: {warning}")
+
+
 @contextmanager
 def advising(advice: Advice) -> Iterator[None]:
     """Notes the advice on an error, for `print_error`."""

@@ -29,6 +29,9 @@ Bitrate = Annotated[
 Codebooks = Annotated[
     int | None, Option(metavar="N", help="Instead of --bitrate: tokens a frame, for each group.")
 ]
+SourceLayout = Annotated[
+    str | None, Option(metavar="NAME", help="What the channels are, whatever a file says.")
+]
 Effort = Annotated[int, Option(metavar="N", help="1 to 32: more is slower and a little better.")]
 Force = Annotated[bool, Option("--force", "-f", help="Replace existing outputs.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors and warnings.")]

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from vcnac.cli.messages import advising, say
-from vcnac.cli.options import Bitrate, Codebooks, Device, Effort, Model, Quiet
+from vcnac.cli.messages import advising, say, warn
+from vcnac.cli.options import Bitrate, Codebooks, Device, Effort, Model, Quiet, SourceLayout
 from vcnac.dsp.rates import DEFAULT_EFFORT, chosen_codebooks
 
 
@@ -17,6 +17,7 @@ def tokenize(
     bitrate: Bitrate = None,
     codebooks: Codebooks = None,
     effort: Effort = DEFAULT_EFFORT,
+    layout: SourceLayout = None,
     prune: Annotated[bool, Option("--prune", help="Drop the clips whose file is no longer in DIR.")] = False,
     force: Annotated[
         bool, Option("--force", "-f", help="The corpus has moved to DIR, which may replace and prune clips.")
@@ -64,9 +65,13 @@ def tokenize(
                 bar.total = total
                 bar.update(done - bar.n)
 
+            def note(path: Path, warning: str) -> None:
+                bar.clear()
+                warn(path, warning)
+
             with advising({OtherCorpusError: "use another store, or --force if the corpus has moved"}):
                 outcome = tokenize_folder(
-                    codec, corpus, store, codebooks, effort, prune, progress, force, group
+                    codec, corpus, store, codebooks, effort, prune, progress, force, group, layout, note
                 )
     if not group.leads:
         return  # The leader speaks for the job, in its exit status too.

@@ -1,6 +1,7 @@
 """A piece of audio in memory, and the parts of it that are judged separately."""
 
 import hashlib
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,7 +10,7 @@ import numpy as np
 import soxr
 from scipy.signal import correlate, correlation_lags
 
-from vcnac.audio import AudioReader
+from vcnac.audio import AudioReader, ReadOptions
 from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.layouts import STEREO, SURROUND, Kind, Layout, mix_matrix, stem_channel
 
@@ -24,13 +25,14 @@ class Signal:
     audio: np.ndarray  # [channels, samples]
     sample_rate: int
     layout: Layout
+    warnings: tuple[str, ...] = ()  # What was chosen or mended in reading it.
 
     @classmethod
-    def read(cls, path: Path, seconds: float | None = None) -> Self:
+    def read(cls, path: Path, seconds: float | None = None, options: ReadOptions | None = None) -> Self:
         """The whole file, or its first `seconds`."""
-        with AudioReader(path) as reader:
-            audio = next(reader.blocks(seconds)) if seconds else np.concatenate(list(reader.blocks()), axis=1)
-            return cls(audio, reader.sample_rate, reader.layout)
+        with AudioReader(path, options) as reader, closing(reader.blocks(seconds or 10)) as blocks:
+            audio = next(blocks) if seconds else np.concatenate(list(blocks), axis=1)
+        return cls(audio, reader.sample_rate, reader.layout, tuple(reader.warnings))
 
     @property
     def seconds(self) -> float:

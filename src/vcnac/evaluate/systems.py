@@ -135,7 +135,7 @@ class Folder(System):
                 f"the decoded file lasts {found.seconds:.2f} s and its source {wanted.seconds:.2f} s"
             )
         bits = 1000 * self._bitrate * wanted.seconds if self._bitrate else None
-        return Coded(Signal(found.audio, found.sample_rate, wanted.layout), bits)
+        return Coded(Signal(found.audio, found.sample_rate, wanted.layout, found.warnings), bits)
 
     def _partner(self, source: Original) -> Path:
         paths = self._files.get(Path(source.name).with_suffix(""), [])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vcnac.audio import find_audio, write_audio
+from vcnac.audio import ReadOptions, find_audio, write_audio
 from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.evaluate.signals import Original, Signal, aligned
 from vcnac.evaluate.systems import System
@@ -50,9 +50,13 @@ class Decoded:
 
 
 class Workspace:
-    def __init__(self, inputs: Path, out: Path, seconds: float | None = None) -> None:
+    def __init__(
+        self, inputs: Path, out: Path, seconds: float | None = None, layout: str | None = None
+    ) -> None:
         """For the audio under the folder `inputs`, or that one file, up to `seconds` of each."""
         self.out, self._work, self._seconds = out, out / WORK_FOLDER, seconds
+        self._options = ReadOptions(layout=layout)
+        self.warnings: list[tuple[str, str]] = []  # Each with its file's name.
         if out.exists() and not self._work.is_dir() and any(out.iterdir()):
             raise ValueError(f"{out} already holds other files; name a new or empty folder with --out")
         inputs.stat()
@@ -63,7 +67,8 @@ class Workspace:
 
     def source(self, name: str) -> Original:
         self._work.mkdir(parents=True, exist_ok=True)
-        clip = Signal.read(self._folder / name, self._seconds)
+        clip = Signal.read(self._folder / name, self._seconds, self._options)
+        self.warnings += [(name, warning) for warning in clip.warnings]
         wav = self.path_for(clip.digest())
         if not wav.exists():
             write_audio(wav, clip.audio, clip.sample_rate, clip.layout)
@@ -76,6 +81,7 @@ class Workspace:
         started = time.perf_counter()
         coded = system.code(source)
         decoded = Decoded(wav, Record(coded.bits, time.perf_counter() - started if system.is_timed else None))
+        self.warnings += [(f"a decoded copy of {source.name}", warning) for warning in coded.signal.warnings]
         if not np.isfinite(coded.signal.audio).all():
             raise ValueError("the decoded audio has NaN or infinite samples")
         write_audio(wav, coded.signal.audio, coded.signal.sample_rate, coded.signal.layout)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from vcnac.audio import AudioReader
+from vcnac.audio import AudioReader, ReadOptions
 from vcnac.dsp import rates
 from vcnac.dsp.samples import check_peak, peak_of
 from vcnac.layouts import Layout
@@ -29,6 +29,7 @@ class LoadedFile(NamedTuple):
     audio: np.ndarray
     sample_rate: int
     layout: Layout
+    warnings: list[str]
 
 
 class Failure(NamedTuple):
@@ -51,8 +52,8 @@ class FileBatch:
     failures: list[Failure] = field(default_factory=list)
 
 
-def read_batches(corpus: Path, sources: Iterable[FileVersion]) -> Iterator[FileBatch]:
-    return one_ahead(_batches(_read_in_parallel(corpus, sources)))
+def read_batches(corpus: Path, sources: Iterable[FileVersion], options: ReadOptions) -> Iterator[FileBatch]:
+    return one_ahead(_batches(_read_in_parallel(corpus, sources, options)))
 
 
 def _batches(results: Iterator[LoadedFile | FileVersion | Failure]) -> Iterator[FileBatch]:
@@ -72,21 +73,21 @@ def _batches(results: Iterator[LoadedFile | FileVersion | Failure]) -> Iterator[
 
 
 def _read_in_parallel(
-    corpus: Path, sources: Iterable[FileVersion]
+    corpus: Path, sources: Iterable[FileVersion], options: ReadOptions
 ) -> Iterator[LoadedFile | FileVersion | Failure]:
     readers = min(torch.get_num_threads(), MAX_READERS)
     with ThreadPoolExecutor(readers) as pool:
-        yield from bounded_map(pool, partial(_read, corpus), sources, readers)
+        yield from bounded_map(pool, partial(_read, corpus, options), sources, readers)
 
 
-def _read(corpus: Path, source: FileVersion) -> LoadedFile | FileVersion | Failure:
+def _read(corpus: Path, options: ReadOptions, source: FileVersion) -> LoadedFile | FileVersion | Failure:
     """Checks all that the codec would, since one bad clip would fail its whole batch."""
     try:
         source.path.encode()
     except UnicodeEncodeError:
         return Failure.of(source, ValueError("its name is not UTF-8, which Parquet requires"))
     try:
-        with AudioReader(corpus / source.path) as reader:
+        with AudioReader(corpus / source.path, options) as reader:
             rate = rates.check_sample_rate(reader.sample_rate)
             blocks, size = [], 0
             for block in reader.blocks():
@@ -95,7 +96,7 @@ def _read(corpus: Path, source: FileVersion) -> LoadedFile | FileVersion | Failu
                 size += _size(block, rate)
                 if size > LONG_SIZE:  # Not by the stated length, which may be missing or wrong.
                     return source
-            return LoadedFile(source, np.concatenate(blocks, 1), rate, reader.layout)
+            return LoadedFile(source, np.concatenate(blocks, 1), rate, reader.layout, reader.warnings)
     except (ValueError, OSError) as error:
         return Failure.of(source, error)
 

@@ -14,16 +14,17 @@ from pathlib import Path
 
 import numpy as np
 
-from vcnac.audio import AudioReader
+from vcnac.audio import AudioReader, ReadOptions
 from vcnac.codec import Codec
 from vcnac.codes import Codes
 from vcnac.dsp import rates
 from vcnac.files.encoding import encode_in_steps, open_encoder
 from vcnac.layouts import Layout
+from vcnac.layouts.names import check_layout_name
 from vcnac.runtime.processes import ProcessGroup
 from vcnac.storage.atomic import atomic_write
 from vcnac.storage.locking import locked_folder
-from vcnac.tokens.planning import Plan, list_corpus, prepare_store, prune_store
+from vcnac.tokens.planning import Plan, list_corpus, prepare_store, prune_store, settle_layout
 from vcnac.tokens.reading import Failure, LoadedFile, read_batches
 from vcnac.tokens.shards import FileVersion, Origin
 from vcnac.tokens.writer import ShardWriter
@@ -33,6 +34,8 @@ FAILURES = ".failures.jsonl"
 
 Progress = Callable[[int, int, list[Failure]], None]
 """Called with this process's files done, its files in all, and the failures since the last call."""
+Warn = Callable[[Path, str], None]
+"""Called with a file, and what was chosen or mended in reading it."""
 
 
 @dataclass(frozen=True)
@@ -60,26 +63,31 @@ def tokenize_folder(
     progress: Progress = lambda done, total, failures: None,
     moved: bool = False,
     group: ProcessGroup | None = None,
+    layout: str | None = None,
+    warn: Warn = lambda path, warning: None,
 ) -> Outcome:
     """Every process of `group` must call this.
 
     With `prune`, rows whose file is gone are dropped. With `moved`, `corpus` may replace and prune rows
-    that came from another folder.
+    that came from another folder. `layout` is what the files' channels are, and by default the store's own.
     """
     rates.check_codebooks(codebooks, codec.model.max_codebooks)
     rates.check_effort(effort)
+    if layout:
+        check_layout_name(layout)
     group = group or ProcessGroup(codec.model.device)
     corpus, store, origin = Path(corpus), Path(store), Origin(codec.model_id, int(codebooks))
     if len(set(group.from_all(origin))) > 1:
         raise ValueError("the processes of this job have different models or bitrates")
     with ExitStack() as lock:
 
-        def prepare() -> Plan:
+        def prepare() -> tuple[ReadOptions, Plan]:
             listing = list_corpus(corpus)
             lock.enter_context(locked_folder(store))
-            return prepare_store(store, origin, listing, prune, moved)
+            options = ReadOptions(layout=settle_layout(store, layout))
+            return options, prepare_store(store, origin, listing, prune, moved)
 
-        plan = group.from_leader(prepare)
+        options, plan = group.from_leader(prepare)
         homes = {
             source.path: store / shard.name for shard, sources in plan.changed.items() for source in sources
         }
@@ -88,7 +96,7 @@ def tokenize_folder(
         failures = list(group.own_share(plan.unreachable))
         progress(done, len(share), failures.copy())
         with ShardWriter(store, origin, homes) as writer:
-            for coded, failed in _encode_all(codec, corpus, share, codebooks, effort):
+            for coded, failed in _encode_all(codec, corpus, share, codebooks, effort, options, warn):
                 writer.add(coded)
                 failures += failed
                 done += len(coded) + len(failed)
@@ -108,14 +116,27 @@ def tokenize_folder(
 
 
 def _encode_all(
-    codec: Codec, corpus: Path, sources: list[FileVersion], codebooks: int, effort: int
+    codec: Codec,
+    corpus: Path,
+    sources: list[FileVersion],
+    codebooks: int,
+    effort: int,
+    options: ReadOptions,
+    warn: Warn,
 ) -> Iterator[tuple[list[tuple[FileVersion, Codes]], list[Failure]]]:
-    for batch in read_batches(corpus, sources):
+    for batch in read_batches(corpus, sources, options):
+        for path, warnings in [(clip.source.path, clip.warnings) for clip in batch.clips]:
+            for warning in warnings:
+                warn(corpus / path, warning)
         yield _encode_clips(codec, batch.clips, codebooks, effort), batch.failures
         batch.clips.clear()
         for source in batch.long:
             try:
-                yield [(source, _encode_long(codec, corpus / source.path, codebooks, effort))], []
+                with AudioReader(corpus / source.path, options) as reader:
+                    codes = _encode_long(codec, reader, codebooks, effort)
+                for warning in reader.warnings:
+                    warn(corpus / source.path, warning)
+                yield [(source, codes)], []
             except (ValueError, OSError) as error:
                 yield [], [Failure.of(source, error)]
 
@@ -135,14 +156,13 @@ def _encode_clips(
     return [(clip.source, coded[clip.source]) for clip in clips]
 
 
-def _encode_long(codec: Codec, path: Path, codebooks: int, effort: int) -> Codes:
+def _encode_long(codec: Codec, reader: AudioReader, codebooks: int, effort: int) -> Codes:
     # One buffer: many small arrays would pin the freed memory around them, over 100 MB an hour.
     frames = bytearray()
-    with AudioReader(path) as reader:
-        encoder, step = open_encoder(codec, reader, rates.Rate(codebooks=codebooks), effort)
-        with closing(encode_in_steps(encoder, reader, step, clip=False)) as steps:
-            for tokens, samples in steps:  # noqa: B007
-                frames += tokens.T.astype(np.int16).tobytes()
+    encoder, step = open_encoder(codec, reader, rates.Rate(codebooks=codebooks), effort)
+    with closing(encode_in_steps(encoder, reader, step, clip=False)) as steps:
+        for tokens, samples in steps:  # noqa: B007
+            frames += tokens.T.astype(np.int16).tobytes()
     tokens = np.frombuffer(frames, np.int16).reshape(-1, *tokens.T.shape[1:]).T
     return Codes(tokens, reader.layout, reader.sample_rate, samples, codec.model_id)
 
