@@ -21,7 +21,7 @@ from vcnac import container
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_audio
 from vcnac.cli import jobs
 from vcnac.files import DecodeOptions, decode_file, encode_file, job, read_codes
-from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, mix_matrix
+from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, layout_named, mix_matrix
 from vcnac.metadata.writing import MAX_TAGS_WRITTEN
 from vcnac.model.shipped import SHIPPED
 from vcnac.runtime import cores
@@ -340,7 +340,7 @@ def test_update_replaces_only_what_was_made_from_that_source(run, refuses, codec
     [
         ("mp3", "stereo", 44_100, 44_100),
         ("mp3", "mono", 96_000, 48_000),
-        ("mp3", "stereo", 8000, 8000),
+        ("mp3", "stereo", 8000, 32_000),
         ("opus", "5.1(side)", 16_000, 48_000),
         ("ogg", "stereo", 44_100, 48_000),
         ("m4a", "5.1", 35_000, 44_100),
@@ -362,12 +362,21 @@ def test_lossy_outputs_hold_what_wav_does(run, name, layout, rate, written):
     assert si_sdr(samples_of("a.wav"), lossy[:, :length]) > 10
 
 
+def test_discrete_channels_get_only_advice_that_works(run):
+    write_audio("a.wav", np.zeros((12, 480)), 48_000, layout_named("discrete 12"))
+    assert "--layout names the channels" in run("encode a.wav --downmix 5.1", status=1)[1]
+    run("encode a.wav --layout 7.1.4 --downmix 5.1 -o b.vcn")
+    run("encode a.wav")
+    for options in ("-o b.mp3", "-o b.wav --stems"):
+        assert "--layout" not in run(f"decode a.vcn {options}", status=1)[1]
+
+
 def test_what_a_lossy_format_cannot_hold_is_refused(run, refuses):
     clip("a.wav", SURROUND, 0.05)
     run("encode a.wav")
     refuses("decode a.vcn -o a.mp3", "mp3 cannot hold 5.1, only mono, stereo; add --layout stereo")
     refuses("decode a.vcn -o a.m4a --sample-rate 50000", "64000 would do")
-    assert run("decode a.vcn -o - --format mp3 --layout stereo")[0].startswith(b"\xff\xf3")
+    assert run("decode a.vcn -o - --format mp3 --layout stereo")[0].startswith(b"\xff\xfb")
 
 
 @pytest.mark.parametrize(("seed", "source"), [(0, "a.wav"), (1, "a.flac"), (2, "a.mp3")])

@@ -137,6 +137,18 @@ def test_positions_follow_an_excerpt_and_a_new_rate(codec, tmp_path):
     assert (back.loops, back.time_reference) == ([Loop(11_025, 22_050)], 3600 * 44_100)
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_an_excerpt_starts_in_the_chapter_that_is_under_way(tmp_path, name):
+    whole = found(saved(tmp_path / f"a.{name}", EPISODE))
+    assert starts(whole.excerpt(24_000)) == [(0, "Middle"), (9600, "End")]
+    assert starts(whole.excerpt(40_000)) == [(0, "End")]
+
+
+def test_ffmpeg_finds_every_title_in_a_wav(tmp_path):
+    with av.open(saved(tmp_path / "a.wav", EPISODE)) as wav:
+        assert [each["metadata"].get("title") for each in wav.chapters()] == ["Début", "Middle", "End"]
+
+
 @settings(max_examples=50, derandomize=True)
 @given(
     st.lists(st.integers(0, 60), min_size=2, max_size=6, unique=True), st.integers(0, 60), st.integers(1, 60)
@@ -187,6 +199,7 @@ def film(path):
         video = output.add_stream("mpeg4", rate=5, width=32, height=32)
         tracks = [output.add_stream("flac", rate=RATE, layout="mono") for _ in range(2)]
         tracks[0].metadata["language"], tracks[1].metadata["language"] = "eng", "deu"
+        tracks[1].metadata["title"] = "Commentary"
         chapter = {
             "id": 1,
             "start": 6,
@@ -212,6 +225,9 @@ def test_each_track_of_a_film_keeps_its_language_and_its_place_in_time(tmp_path)
     assert (first.tags["language"], second.tags["language"]) == ("eng", "deu")
     assert (first.time_reference, second.time_reference, flac.start_offset) == (None, 24_000, 24_000)
     assert (starts(first), starts(second)) == ([(28_800, "Scene")], [(4800, "Scene")])
+    assert second.tags["track_title"] == "Commentary"
+    assert exit_status("decode", "film.track1.vcn", "film.track2.vcn", "--start", 0.25, "-o", "cut") == 0
+    assert [found(tmp_path / f"cut/film.track{n}.wav").time_reference for n in (1, 2)] == [12_000, 36_000]
 
 
 def test_the_closing_line_gives_the_pictures_cost_and_no_tags_drops_everything(tmp_path, capsys):

@@ -6,7 +6,7 @@ from typing import Self
 import av
 
 from vcnac.audio.labels import ffmpeg_layout
-from vcnac.layouts import Layout, layout_named
+from vcnac.layouts import Kind, Layout, layout_named
 
 # Each format's depths and FFmpeg's encoder for them. The first depth, the default, loses the least.
 _LOSSLESS = {
@@ -22,6 +22,8 @@ _LOSSY = {
     "ogg": _OPUS,
     "m4a": ("aac", 96_000, "mono stereo 3.0 5.0 5.1 7.1"),
 }
+# Opus plays at 48 kHz whatever it is given. Below 32 kHz, PyAV 19's MP3 plays 529 samples late.
+_RATES = {"libopus": [48_000], "libmp3lame": [32_000, 44_100, 48_000]}
 
 
 class FormatLayoutError(ValueError):
@@ -59,9 +61,8 @@ class FileFormat:
         return _LOSSY[self.name][1] if self.name in _LOSSY else 0
 
     def rate_for(self, rate: int) -> int:
-        """The lowest sample rate that it has from `rate` up, or else its highest."""
-        # Opus plays at 48 kHz whatever it is given.
-        rates = [48_000] if self.encoder == "libopus" else av.Codec(self.encoder, "w").audio_rates
+        """The lowest sample rate that it is written at from `rate` up, or else its highest."""
+        rates = _RATES.get(self.encoder) or av.Codec(self.encoder, "w").audio_rates
         return min((each for each in rates if each >= rate), default=max(rates)) if rates else rate
 
     def label_for(self, layout: Layout) -> str:
@@ -71,5 +72,6 @@ class FileFormat:
         if self.name not in _LOSSY:
             return ffmpeg_layout(layout, self.name)
         if (name := layout.name.removesuffix("(side)")) not in (names := _LOSSY[self.name][2].split()):
-            raise FormatLayoutError(f"{self.name} cannot hold {layout.name}, only {', '.join(names)}")
+            error = ValueError if layout.kind == Kind.DISCRETE else FormatLayoutError
+            raise error(f"{self.name} cannot hold {layout.name}, only {', '.join(names)}")
         return layout_named(name).ffmpeg_name

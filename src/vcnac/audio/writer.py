@@ -32,7 +32,7 @@ class AudioWriter:
         if not labelled and file_format.name != "wav":
             raise ValueError(f"{file_format.name} has a fixed channel order; write WAV for another")
         if (nearest := file_format.rate_for(sample_rate)) != sample_rate:
-            raise ValueError(f"{file_format.name} has no sample rate of {sample_rate} Hz; {nearest} would do")
+            raise ValueError(f"{file_format.name} is not written at {sample_rate} Hz; {nearest} would do")
         self._av_layout = file_format.label_for(layout) if labelled else f"{layout.channels} channels"
         self.clipped_samples = self._samples = 0
         is_amb = (layout.kind, file_format.name) == (Kind.B_FORMAT, "wav")

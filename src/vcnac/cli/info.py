@@ -89,5 +89,5 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
     yield from (f"loop         {seconds(each['start'], each['end'])}" for each in facts["loops"])
     if "time_reference" in facts:
         yield f"timecode     {seconds(facts['time_reference'])} after midnight"
-    if "start_offset" in facts:
+    if facts.get("start_offset"):
         yield f"start offset {seconds(facts['start_offset'])}"

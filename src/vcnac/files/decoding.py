@@ -186,7 +186,8 @@ def _open_writers(
     channels = [layout.film_order if options.film_order else in_order]
     if options.stems:
         if not layout.name.startswith(SURROUND.name) or layout.channels != SURROUND.channels:
-            raise ChannelCountError(f"stems are for 5.1 and this is {layout.name}")
+            error = ValueError if layout.kind == Kind.DISCRETE else ChannelCountError  # It has no mix.
+            raise error(f"stems are for 5.1 and this is {layout.name}")
         channels, layout = [[channel] for channel in in_order], MONO
     labelled = options.stems or channels == [in_order]
     writers = [

@@ -41,5 +41,7 @@ def speaker_map(
             raise UnknownChannelsError(f"layout {found.name} is not supported")
         layout = layout_with(found.speakers)
         order = [layout.speakers.index(speaker) for speaker in found.speakers]
+    elif found.kind == Kind.DISCRETE and downmix and downmix != found:
+        raise ChannelCountError(f"there is no rule to mix {found.name} to {downmix.name}")
     gains = mix_matrix(layout, downmix or layout)
     return downmix or layout, gains[:, layout.film_order if film_order else order]

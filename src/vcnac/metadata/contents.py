@@ -10,6 +10,7 @@ from vcnac.container import Header, Picture
 
 MAX_POSITION = 2**48
 Position = Annotated[int, Meta(ge=0, le=MAX_POSITION)]
+Offset = Annotated[int, Meta(ge=-MAX_POSITION, le=MAX_POSITION)]
 Word = Annotated[int, Meta(ge=0, lt=2**32)]
 
 
@@ -35,7 +36,7 @@ class Metadata(Struct, frozen=True, omit_defaults=True):
     loops: list[Loop] = msgspec.field(default_factory=list)
     root_note: Annotated[float, Meta(ge=0, lt=128)] | None = None  # A sampler's, as a MIDI note.
     time_reference: Position | None = None  # Broadcast WAV's timecode: of the first sample, since midnight.
-    start_offset: Annotated[int, Meta(ge=-MAX_POSITION, le=MAX_POSITION)] = 0  # After the film's start.
+    start_offset: Offset | None = None  # After the film's start. Even 0 places an excerpt.
 
     @classmethod
     def of(cls, header: Header, warnings: list[str]) -> Self:
@@ -82,5 +83,5 @@ class Metadata(Struct, frozen=True, omit_defaults=True):
             chapters=chapters,
             loops=loops,
             time_reference=None if self.time_reference is None else self.time_reference + start,
-            start_offset=self.start_offset and self.start_offset + start,
+            start_offset=None if self.start_offset is None else self.start_offset + start,
         )

@@ -20,7 +20,6 @@ from vcnac.metadata.contents import MAX_POSITION, Chapter, Metadata
 from vcnac.metadata.pictures import is_picture, read_picture
 
 _COUNTING_FROM_ZERO = ("matroska", "mov")
-_WITHOUT_CHAPTER_ENDS = ("flac", "ogg", "wav")
 
 
 def read_metadata(reader: AudioReader) -> Metadata:
@@ -31,8 +30,12 @@ def read_metadata(reader: AudioReader) -> Metadata:
         found = _with_wav_chunks(found, reader)
     if (language := text_of(stream.metadata).get("language", "und")) != "und":
         found = replace(found, tags=found.tags | {"language": language})
-    if offset := _start_offset(container, stream):  # A film's chapters go by its clock, not the track's.
-        found = replace(found.excerpt(round(_start(stream) * rate)), start_offset=round(offset * rate))
+    if container.format.name != "ogg" and (title := text_of(stream.metadata).get("title")):
+        found = replace(found, tags=found.tags | {"track_title": title})
+    if (offset := _start_offset(container, stream)) is not None:
+        if offset or _start(stream) > SHORTEST_SECONDS:  # A film's chapters go by its clock, not the track's.
+            found = found.excerpt(round(_start(stream) * rate))
+        found = replace(found, start_offset=round(offset * rate))
     return with_positions_from_tags(found, rate)
 
 
@@ -55,7 +58,8 @@ def _from_ffmpeg(
             min(max(round(time * (each["time_base"] or 0) * rate), 0), MAX_POSITION)
             for time in (each["start"], each["end"])
         )
-        has_end = end > start and container.format.name not in _WITHOUT_CHAPTER_ENDS
+        # Where a file states no end, FFmpeg takes the next start. A WAV's cue point has no length.
+        has_end = end > start and container.format.name != "wav"
         chapters.append(Chapter(start, end if has_end else None, text_of(each["metadata"]).get("title", "")))
     # FFmpeg names ID3's lyrics by their language, and Vorbis comments have two names for them.
     lyrics = (name for name in tags if name.startswith("lyrics-") or name == "unsyncedlyrics")
@@ -87,13 +91,13 @@ def _borrowed(source: Path | BufferedReader) -> Iterator[BinaryIO]:
         source.seek(position)
 
 
-def _start_offset(container: InputContainer, track: Stream) -> float:
-    """Seconds from the start of the picture to the track's first sample."""
+def _start_offset(container: InputContainer, track: Stream) -> float | None:
+    """Seconds from the start of the picture to the track's first sample. None if it is not of a film."""
     if film := [stream for stream in container.streams.video if not is_picture(stream)]:
         offset = _start(track) - _start(film[0])
         return 0 if -SHORTEST_SECONDS < offset < 0 else offset  # That much is the encoder's run-up.
     is_late = container.format.name.startswith(_COUNTING_FROM_ZERO) and _start(track) > SHORTEST_SECONDS
-    return _start(track) * is_late
+    return _start(track) if is_late else None
 
 
 def _start(stream: Stream) -> float:

@@ -60,17 +60,17 @@ def read_chunks(file: BinaryIO, warnings: list[str]) -> tuple[Metadata, bytes]:
 
 def format_chunks(metadata: Metadata, rate: int, id3_tag: bytes) -> bytes:
     """Positions must not pass LARGEST."""
-    cues, labels, chunks = [], [], b""
+    cues, labels, regions, chunks = [], [], [], b""
     for number, each in enumerate(metadata.chapters, 1):
         cues.append(struct.pack("<II4s3I", number, each.start, b"data", 0, 0, each.start))
         if each.title:
             labels.append(_chunk(b"labl", struct.pack("<I", number) + each.title.encode() + b"\0"))
         if each.end is not None and each.end > each.start:
-            labels.append(_chunk(b"ltxt", struct.pack("<II4s8x", number, each.end - each.start, b"rgn ")))
+            regions.append(_chunk(b"ltxt", struct.pack("<II4s8x", number, each.end - each.start, b"rgn ")))
     if cues:
         chunks += _chunk(b"cue ", struct.pack("<I", len(cues)) + b"".join(cues))
-    if labels:
-        chunks += _chunk(b"LIST", b"adtl" + b"".join(labels))
+    if labels or regions:  # FFmpeg reads no label that follows a region.
+        chunks += _chunk(b"LIST", b"adtl" + b"".join(labels + regions))
     if metadata.loops or metadata.root_note is not None:
         note, fraction = divmod(
             int(2**32 * (_MIDDLE_C if metadata.root_note is None else metadata.root_note)), 2**32

@@ -86,7 +86,8 @@ class TaggedWriter(AudioWriter):
         if self._name in ("ogg", "opus"):  # FFmpeg writes a comment's name only once.
             self._lacks("further pictures", pictures[1:])
             del pictures[1:]
-        return replace(metadata, tags=tags, chapters=chapters, pictures=pictures)
+        offset = metadata.start_offset or None  # 0 needs no place.
+        return replace(metadata, tags=tags, chapters=chapters, pictures=pictures, start_offset=offset)
 
     def _comments(self) -> dict[str, str]:
         metadata = self._metadata
@@ -104,8 +105,8 @@ class TaggedWriter(AudioWriter):
 
     def _describe_wav(self) -> dict[str, str]:
         metadata, fields, placed = self._metadata, {}, _WAV_TAGS
-        if metadata.time_reference is None and metadata.start_offset > 0:  # An editor then puts it in sync.
-            metadata = replace(metadata, time_reference=metadata.start_offset, start_offset=0)
+        if metadata.time_reference is None and (metadata.start_offset or 0) > 0:  # An editor then syncs it.
+            metadata = replace(metadata, time_reference=metadata.start_offset, start_offset=None)
         if metadata.time_reference is not None:
             self._container.container_options["write_bext"] = "1"
             fields = {
