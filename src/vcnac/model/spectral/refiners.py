@@ -199,7 +199,8 @@ class Tracker(nn.Module):
             ]
             inputs = torch.stack(features).flatten(1)
         hidden = (QUICK * self.embed @ inputs).view(self.HIDDEN, -1, self.place.shape[2], self.PATCH_BINS)
-        hidden = F.silu(hidden + QUICK * self.place.to(hidden.dtype)).flatten(1)
+        # In place: new memory of this size would cost twice as much as the arithmetic.
+        hidden = F.silu(hidden.add_(QUICK * self.place.to(hidden.dtype)), inplace=True).flatten(1)
         bias, weight, direct = (QUICK * self.head).split([1, self.HIDDEN, self.FEATURES], 1)
         outputs = torch.addmm(torch.addmm(bias, weight, hidden), direct, inputs).float()
         mask, change = outputs.view(2, SUBFRAMES, *near.shape).movedim(1, -2)
