@@ -39,14 +39,14 @@ Count = Annotated[int, Meta(ge=0, le=CODEBOOK_CEILING)]
 
 @dataclass(frozen=True)
 class ClosedLoopConfig:
-    """How a closed-loop model divides a frame's tokens. `spectral/plans.py` applies this."""
+    """How a closed-loop model divides a frame's tokens. `closed_loop/plans.py` applies this."""
 
     # fmt: off
     plan_tokens: tuple[Count, ...] = (
         8, 9, 10, 11, 13, 15, 17, 19, 21, 23, 26, 29, 33, 37, 42, 47,
         53, 60, 69, 80, 92, 106, 122, 140, 160, 184, 212, 244, 280, 320, 370, 427,
     )
-    """Each plan's fewest tokens. Any more, short of the next plan's, go to the gains."""
+    """Each plan's tokens. A frame with a few more or fewer has that many more or fewer for the gains."""
     mono_gain_tokens: tuple[Count, ...] = (
         0, 1, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4, 5, 6, 7,
         9, 10, 12, 14, 17, 20, 24, 29, 34, 40, 47, 55, 64, 74, 86, 100,

@@ -86,7 +86,6 @@ def starting_point(
 
     `settings` override those of the `preset`.
     """
-    base = preset_named(preset or "default")
     if (run / checkpoint.FILE_NAME).exists():
         return _resumed(Checkpoint.load(run), preset, settings, start)
     if (run / FILE_NAME).exists():
@@ -96,7 +95,8 @@ def starting_point(
     trained, start_id = (
         weights.load_model(None if start == DEFAULT_START else start) if start else (None, None)
     )
-    origin = {"--preset": preset or "default", "--from": start_id}
+    preset = preset or ("v2" if trained and trained.config.closed_loop else "default")
+    base, origin = preset_named(preset), {"--preset": preset, "--from": start_id}
     if trained is None:
         return _new(updated(base, settings), origin, {})
     if trained.config.streams != base.model.streams:

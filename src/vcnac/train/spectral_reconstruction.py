@@ -55,7 +55,7 @@ def _open_loop(model: OpenLoopModel, audio: Tensor, codebooks: int, batch: Train
     encoding, prior, detail = model.analyse(audio, codebooks, state)
     rounds = encoding.rounds or [model.rounds.narrow.plan(detail.focused, sum(model.config.plans[0]))]
     terms = {
-        "doubt": _gaussian_misfit(
+        "doubt": _gaussian_nll(
             encoding.envelope_error, model.envelope.log_variance(encoding.analysis.guide.prior)
         ).mean(),
         "code_length": _code_length(rounds, encoding),
@@ -70,12 +70,10 @@ def _closed_loop(model: ClosedLoopModel, audio: Tensor, codebooks: int, batch: T
     state = StreamingState()
     counts, planned = (None if x is None else x.to(audio.device) for x in (batch.counts, batch.planned))
     encoding, result = model.analyse(audio, codebooks, state, counts=counts, planned=planned)
-    doubt = _gaussian_misfit(
-        encoding.envelope_error, model.envelope.log_variance(encoding.analysis.guide.prior)
-    )
+    doubt = _gaussian_nll(encoding.envelope_error, model.envelope.log_variance(encoding.analysis.guide.prior))
     if result.second_envelope_error is not None:
         expected = model.second_envelope.log_variance(result.envelopes.prior)
-        doubt = doubt + _gaussian_misfit(result.second_envelope_error, expected) / 2
+        doubt = doubt + _gaussian_nll(result.second_envelope_error, expected) / 2
     # One network serves all the grouped rounds, and one of them a step is enough to teach it.
     whole, grouped = encoding.rounds[: len(model.refiners)], encoding.rounds[len(model.refiners) :]
     rounds = whole + grouped[codebooks % max(len(grouped), 1) :][:1]
@@ -88,8 +86,8 @@ def _closed_loop(model: ClosedLoopModel, audio: Tensor, codebooks: int, batch: T
     gains = result.gain_errors
     assert gains
     # Errors far below any water level cost nothing to code, however wrong their variance.
-    misfit = _gaussian_misfit(gains.error, (gains.log_variance.exp() + FINEST_GAIN).log(), FINEST_GAIN)
-    return encoding, model.synthesise(result, state), terms | {"gain_doubt": (misfit * gains.live).mean()}
+    nll = _gaussian_nll(gains.error, (gains.log_variance.exp() + FINEST_GAIN).log(), FINEST_GAIN)
+    return encoding, model.synthesise(result, state), terms | {"gain_doubt": (nll * gains.live).mean()}
 
 
 def _envelope_error(model: SpectralModel, prior: Prior, target: Tensor) -> Tensor:
@@ -125,7 +123,7 @@ def _other_layout_error(model: SpectralModel, analysis: Analysis, batch: Trainin
 
 
 def _code_length(rounds: list[Round], encoding: Encoding) -> Tensor:
-    """Nats a frame to code each round's error at its water level, given the variances believed."""
+    """Nats a frame to code each round's error at its water level, given the variances predicted."""
     focus = encoding.analysis.guide.focus
     lengths, target = [], encoding.target[..., : focus.config.coded_bins]
     for index, round_ in enumerate(rounds):
@@ -134,16 +132,16 @@ def _code_length(rounds: list[Round], encoding: Encoding) -> Tensor:
         wanted = focus.take(wanted) if round_.focused else wanted
         error = (wanted - round_.before.mean).square() if index else wanted
         noise = round_.log_distortion.clamp(min=-20).exp() / 2
-        believed = round_.before.log_variance.exp() + noise
-        ratio = (error + noise) / believed
+        predicted = round_.before.log_variance.exp() + noise
+        ratio = (error + noise) / predicted
         # An outlier costs only its logarithm.
-        misfit = ratio.clamp(max=10) + 10 * (ratio / 10).clamp(min=1).log()
-        lengths.append(((believed / noise).log() + misfit - 1).sum((1, 3, 4)) / 2)
+        nll = ratio.clamp(max=10) + 10 * (ratio / 10).clamp(min=1).log()
+        lengths.append(((predicted / noise).log() + nll - 1).sum((1, 3, 4)) / 2)
     # The logarithm keeps a few hopeless frames from steering the whole batch.
     return (300 * torch.log1p(torch.stack(lengths).relu() / 300)).mean() * 2
 
 
-def _gaussian_misfit(error: Tensor, log_variance: Tensor, floor: float = 0.02) -> Tensor:
+def _gaussian_nll(error: Tensor, log_variance: Tensor, floor: float = 0.02) -> Tensor:
     return log_variance + (error.square() + floor) * (-log_variance).exp()
 
 

@@ -1,4 +1,4 @@
-"""The spectral models. `closed_loop.py` is the path of `v2`, and `open_loop.py` that of `v1`.
+"""The spectral models. `closed_loop/` is the path of `v2`, and `open_loop.py` that of `v1`.
 
 `model.py` holds what they share, and the other files are their steps:
 
@@ -10,11 +10,8 @@
     allocation  how many bits each coefficient gets
     codebooks   the search and the decoding of envelope, detail and gain tokens
     envelope    the prior's error in each band -------------------------> envelope tokens
-    peaks       partials that the prior missed -------------------------> peak tokens (v2)
-    plans       how a frame's tokens are divided (v2)
     refiners    what improves the posterior between the rounds of ------> detail tokens
     texture     noise for what is left open, and predicted gains in time
-    gains       what the decoded audio's levels still lack -------------> gain tokens (v2)
 
 The encoder holds the decoder's posterior of the spectrum and codes what that still gets wrong, so the two run
 the same rounds. Every layer is causal and keeps its history in a `StreamingState`.

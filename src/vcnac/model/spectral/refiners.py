@@ -191,7 +191,7 @@ class Tracker(nn.Module):
                 near,
                 self._patch_mean(near),
                 near.mean(1, keepdim=True).mul_(0.5).expand_as(near),
-                root(spent + 1e-9).mul_(2),
+                root(spent).mul_(2),
                 spent,
                 (signal - self._patch_mean(signal)).mul_(0.5),
                 as_feature(variance).mul_(0.5),

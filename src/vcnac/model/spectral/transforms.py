@@ -48,9 +48,10 @@ def without_offset(audio: Tensor, state: StreamingState, block: int = BINS // 2,
     weights = (torch.arange(1, blocks + 1, device=audio.device) * (math.pi / (blocks + 1))).sin().square()
     windows = moments.unfold(-1, blocks, 1)
     total, energy, weight = (windows * weights).sum(-1).unbind(-2)
-    offset = total / (weight + 1e-9)
-    spread = (energy / (weight + 1e-9) - offset.square()).relu() + 1e-20
-    offset = offset * (offset.square() * (windows[..., 2, :, :].sum(-1) / 8) ** 6 / spread - 1).clamp(0, 1)
+    weight = weight.clamp(min=1e-9)  # not a sum: the ONNX optimiser takes so small a term for zero
+    offset = total / weight
+    spread = (energy / weight - offset.square()).clamp(min=1e-20)
+    offset = offset * (offset.square() * (windows[..., 2, :, :].sum(-1) / 2) ** 3 / spread - 1).clamp(0, 1)
     # A ramp from one block's offset to the next keeps any error below hearing.
     now, sounds = offset[..., 1:], moments[..., 2, blocks - 1 :]
     before = torch.lerp(now, offset[..., :-1], sounds[..., :-1])

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from vcnac.dsp.rates import TOKEN_BITS
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import exp
+from vcnac.model.spectral.closed_loop.plans import Labels
 from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.panning import MID_SIDE, interleaved, is_left_right, pairs_of
-from vcnac.model.spectral.plans import Labels
 from vcnac.model.spectral.transforms import BINS
 
 LEVELS, LOUDEST, STEP = 6, -0.5, 1.6
@@ -46,9 +46,11 @@ class Peaks(nn.Module):
         actual, expected = share(power), share(_crossed(exp(prior.log_variance), prior.angle))
         summit = actual >= F.max_pool1d(actual.flatten(1, 2), 2 * SKIRT + 1, 1, SKIRT).view_as(actual)
         bins = torch.arange(self.bins, device=power.device)
-        log_share = (actual + 1e-12).log_()
+        log_share = actual.clamp(min=1e-12).log_()
         miss = (
-            log_share - (expected + 1e-12).log_() - torch.where(bins < self.focus_bins, LOW_MISS, HIGH_MISS)
+            log_share
+            - expected.clamp(min=1e-12).log_()
+            - torch.where(bins < self.focus_bins, LOW_MISS, HIGH_MISS)
         )
         miss += WEAK_PENALTY * (log_share - math.log(STRONG_SHARE)).clamp_(max=0)
         miss = miss.where(summit & (actual > LEAST_SHARE), 0).transpose(1, 2).flatten(-2)
@@ -71,7 +73,7 @@ class Peaks(nn.Module):
         floor = variance.new_zeros(*tokens.shape[:2], channels * BINS)
         floor = floor.scatter_add(-1, where.flatten(-2), variance.repeat_interleave(width, -1))
         floor = _crossed(floor.unflatten(-1, (channels, 1, BINS)).transpose(1, 2), prior.angle.detach())
-        log_variance = prior.log_variance.maximum((floor + 1e-12).log())
+        log_variance = prior.log_variance.maximum(floor.clamp(min=1e-12).log())
         return replace(prior, log_variance=log_variance), (floor[..., : self.bins] * 100).clamp(max=1)
 
     def _places(self, channels: int) -> int:

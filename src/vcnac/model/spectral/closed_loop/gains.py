@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from vcnac.model.config import ClosedLoopConfig, ModelConfig
 from vcnac.model.layers import QUICK, Dense, Head, exp
 from vcnac.model.spectral.allocation import allocate_bits
+from vcnac.model.spectral.closed_loop.plans import FrameTokens, per_frame
 from vcnac.model.spectral.codebooks import DetailCodebooks
 from vcnac.model.spectral.envelope import QUIET, dct
 from vcnac.model.spectral.header import Level
 from vcnac.model.spectral.panning import left_right_mean, rotate
-from vcnac.model.spectral.plans import FrameTokens, per_frame
 from vcnac.model.spectral.refiners import Posterior
 from vcnac.model.spectral.texture import KNEE_HERTZ, Shaper
 from vcnac.model.spectral.transforms import BINS, CELLS, SUBFRAMES, Bands, ripple_of
@@ -67,7 +67,8 @@ class CodedShaper(Shaper):
             self.mdct_bands.mean(F.pad(x, (0, BINS - x.shape[-1])))
             for x in (exp(posterior.log_variance), posterior.mean.square())
         )
-        return (variance + 1e-10) / (variance + known + 1e-10)
+        variance = variance.clamp(min=1e-10)
+        return variance / (variance + known)
 
     def forward(
         self,
@@ -113,7 +114,7 @@ class CodedShaper(Shaper):
                 errors = GainErrors(self.across_time @ missed @ basis.T, log_variance, live)
 
             loudness = left_right_mean((steady + QUIET).log()) @ by_coefficient
-            importance = log_variance.detach() + self.loop.gain_loudness * loudness + (live + 1e-9).log()
+            importance = log_variance.detach() + self.loop.gain_loudness * loudness + 20 * (live.ceil() - 1)
             rate, _ = allocate_bits(
                 _as_subframes(importance), per_frame(planned.clamp(min=1)), self.config, self.loop.gain_nats
             )

@@ -70,6 +70,7 @@ def _round_tokens(detail: int, config: ClosedLoopConfig) -> list[int]:
 class Plans(nn.Module):
     """The tokens that each plan gives to the second envelope, to each round of detail, and to the gains."""
 
+    fewest: Tensor
     totals: Tensor
     tokens: Tensor
 
@@ -83,13 +84,19 @@ class Plans(nn.Module):
             ]
             for layout in LAYOUT_NUMBERS.values()
         ]
+        # A frame a little short of a plan does better to take it, and lose some gains, than to lose detail.
+        self._fewest = [
+            max(before + 1, total - gains // 2)
+            for (before, total), gains in zip(pairwise(self._totals), loop.mono_gain_tokens[1:], strict=True)
+        ]
+        self.register_buffer("fewest", torch.tensor(self._fewest), persistent=False)
         self.labels = Labels(len(self._totals), self._plan_for(DEFAULT_CODEBOOKS), codewords_each=36)
         self.register_buffer("totals", torch.tensor(self._totals), persistent=False)
         self.register_buffer("tokens", torch.tensor(self._tables), persistent=False)
 
     def chosen(self, counts: Tensor) -> Tensor:
         """The plan for frames of so many tokens."""
-        return (counts[..., None] >= self.totals[1:]).sum(-1)
+        return (counts[..., None] >= self.fewest).sum(-1)
 
     def parts(self, plan: Tensor, channels: int) -> Tensor:
         """Plans [batch, frames] to tokens [batch, frames, parts]."""
@@ -110,7 +117,7 @@ class Plans(nn.Module):
         return [max(column) for column in zip(*held, strict=True)]
 
     def _plan_for(self, count: int) -> int:
-        return sum(count >= total for total in self._totals[1:])
+        return sum(count >= fewest for fewest in self._fewest)
 
 
 def per_frame(x: Tensor) -> Tensor:

@@ -13,13 +13,9 @@ from vcnac.dsp.rates import DEFAULT_CODEBOOKS
 from vcnac.dsp.samples import MAX_PEAK
 from vcnac.model.config import ModelConfig
 from vcnac.model.spectral.allocation import MaskingRule, allocate_bits
-from vcnac.model.spectral.codebooks import DetailCodebooks
-from vcnac.model.spectral.envelope import Envelope
-from vcnac.model.spectral.gains import CodedShaper, GainErrors
-from vcnac.model.spectral.guide import Prior
-from vcnac.model.spectral.model import Analysis, Encoding, Guide, SpectralModel
-from vcnac.model.spectral.peaks import Peaks
-from vcnac.model.spectral.plans import (
+from vcnac.model.spectral.closed_loop.gains import CodedShaper, GainErrors
+from vcnac.model.spectral.closed_loop.peaks import Peaks
+from vcnac.model.spectral.closed_loop.plans import (
     LAYOUT_NUMBERS,
     FrameTokens,
     Labels,
@@ -28,6 +24,10 @@ from vcnac.model.spectral.plans import (
     per_frame,
     to_groups,
 )
+from vcnac.model.spectral.codebooks import DetailCodebooks
+from vcnac.model.spectral.envelope import Envelope
+from vcnac.model.spectral.guide import Prior
+from vcnac.model.spectral.model import Analysis, Encoding, Guide, SpectralModel
 from vcnac.model.spectral.refiners import Posterior, Refiner, Round, Tracker
 from vcnac.model.spectral.texture import Noise
 from vcnac.model.spectral.transforms import power_of, without_offset
