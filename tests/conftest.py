@@ -24,6 +24,11 @@ def codec():
     return vcnac.load(device="cpu")
 
 
+@pytest.fixture(scope="session")
+def first_codec():
+    return vcnac.load("v1", device="cpu")
+
+
 def lively_model(config, spread=0.03):
     """An untrained model in which every path carries signal."""
     torch.manual_seed(0)

@@ -52,10 +52,12 @@ def test_tokens_and_layout_are_all_that_decoding_needs(codec):
     assert torch.equal(codec.decode(bare), codec.decode(codes))
 
 
-def test_a_lower_rate_is_a_prefix_of_a_higher_one(codec):
-    tokens = codec.encode(music(0.5), RATE, codebooks=80).tokens
+def test_in_v1_a_lower_rate_is_a_prefix_of_a_higher_one(first_codec):
+    tokens = first_codec.encode(music(0.5), RATE, codebooks=80).tokens
     for codebooks in (1, 4, 10, 26, 45):
-        assert torch.equal(codec.encode(music(0.5), RATE, codebooks=codebooks).tokens, tokens[:codebooks])
+        assert torch.equal(
+            first_codec.encode(music(0.5), RATE, codebooks=codebooks).tokens, tokens[:codebooks]
+        )
 
 
 def test_any_tokens_decode_at_every_prefix(codec):

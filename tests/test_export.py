@@ -19,10 +19,21 @@ from vcnac.layouts import STEREO
 CODEBOOKS = 9  # each further stage makes the export slower
 
 
+@pytest.fixture(scope="module", params=["v1", pytest.param("v2", marks=pytest.mark.slow)])
+def model(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def graphs(tmp_path_factory):
+def codec(model):
+    return vcnac.load(model, "cpu")
+
+
+@pytest.fixture(scope="module")
+def graphs(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("onnx")
-    assert exit_status("export", "-o", folder, "--layout", "stereo", "--codebooks", CODEBOOKS) == 0
+    options = "--model", model, "--layout", "stereo", "--codebooks", CODEBOOKS
+    assert exit_status("export", "-o", folder, *options) == 0
     return folder
 
 
@@ -84,7 +95,11 @@ def test_a_pytorch_that_cannot_export_is_refused(tmp_path, capsys, monkeypatch):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [("--layout stereo", "--force"), ("--layout quad", "mono, stereo or 5.1"), ("--codebooks 81", "1 to 80")],
+    [
+        ("--layout stereo", "--force"),
+        ("--layout quad", "mono, stereo or 5.1"),
+        ("--codebooks 428", "1 to 427"),
+    ],
 )
 def test_mistakes_are_named_before_any_work(graphs, capsys, arguments, message):
     assert exit_status("export", "-o", graphs, *arguments.split()) == 1

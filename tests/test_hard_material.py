@@ -9,6 +9,7 @@ from sounds import RATE, clip, decibels, film, music, round_trip, si_sdr, speech
 
 import vcnac
 from vcnac.layouts import LAYOUTS, layout_of, mix_matrix
+from vcnac.model.shipped import SHIPPED
 
 TIME = np.arange(2 * RATE) / RATE
 
@@ -84,33 +85,27 @@ def band_levels(audio):
         (very_quiet, 12),
     ],
 )
-def test_channel_levels_spectrum_and_waveform_return(codec, make, least_si_sdr):
+@pytest.mark.parametrize(("model", "traded_db"), [("v1", 0), ("v2", 3)])
+def test_channel_levels_spectrum_and_waveform_return(codec, model, traded_db, make, least_si_sdr):
+    """v2 trades some of the waveform for band levels."""
     audio = make()
-    decoded = round_trip(codec, audio)
+    decoded = round_trip(codec.for_model(SHIPPED[model]), audio)
     assert decibels(decoded, 1) == pytest.approx(decibels(audio, 1), abs=2)
     assert np.abs(band_levels(decoded) - band_levels(audio)).mean() < 3
-    assert si_sdr(audio, decoded) > least_si_sdr
+    assert si_sdr(audio, decoded) > least_si_sdr - traded_db
 
 
-KNOWN_MISS = pytest.mark.xfail(
-    strict=True, reason="applause returns about 1.4 LU too quiet; see the model card"
-)
+KNOWN_MISSES = {("v1", applause), ("v2", applause), ("v2", castanets)}
+"""The model card lists these."""
 
 
 @pytest.mark.parametrize(
-    "make",
-    [
-        sweep,
-        castanets,
-        pytest.param(applause, marks=KNOWN_MISS),
-        singing,
-        whisper,
-        speech_over_music,
-        clipped,
-        very_quiet,
-    ],
+    "make", [sweep, castanets, applause, singing, whisper, speech_over_music, clipped, very_quiet]
 )
-def test_loudness_returns_within_one_unit(codec, make):
+@pytest.mark.parametrize("model", SHIPPED)
+def test_loudness_returns_within_one_unit(codec, model, make, request):
+    request.applymarker(pytest.mark.xfail((model, make) in KNOWN_MISSES, reason="a known miss", strict=True))
+    codec = codec.for_model(SHIPPED[model])
     audio = make()
     gain, loudness = 0.1 / audio.std(), pyloudnorm.Meter(RATE).integrated_loudness  # above the meter's gate
     assert loudness(gain * round_trip(codec, audio).T) == pytest.approx(loudness(gain * audio.T), abs=1)

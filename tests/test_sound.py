@@ -18,9 +18,15 @@ def test_recordings_return_close_and_at_their_level(codec, channels, least):
 
 
 def test_more_codebooks_sound_better(codec):
+    audio = speech(1)
+    decoded = [round_trip(codec, audio, codebooks=n) for n in (6, 9, 13, 20, 26, 39, 80, 160, 427)]
+    assert all(worse < better for worse, better in pairwise(si_sdr(audio, y) for y in decoded))
+
+
+def test_a_longer_prefix_sounds_better(codec):
     audio = speech()
     tokens = codec.encode(audio, RATE, codebooks=80).tokens
-    decoded = [codec.decode(vcnac.Codes(tokens[:n], "mono")) for n in (6, 9, 13, 20, 26, 39, 52, 80)]
+    decoded = [codec.decode(vcnac.Codes(tokens[:n], "mono")) for n in (6, 11, 13, 20, 26, 39, 52, 80)]
     assert all(worse < better for worse, better in pairwise(si_sdr(audio, y) for y in decoded))
 
 

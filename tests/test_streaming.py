@@ -73,8 +73,10 @@ def test_a_stream_matches_the_whole_an_hour_after_its_start(codec, rate):
     assert torch.allclose(pieces[:, -whole.shape[1] :][:, 200:], whole[:, 200:], atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["v1", "v2"])
 @torch.no_grad()
-def test_the_states_of_streams_at_different_positions_join_into_one_batch(codec):
+def test_the_states_of_streams_at_different_positions_join_into_one_batch(name):
+    codec = vcnac.load(name, "cpu")
     tokens = codec.encode(music(0.6), RATE).tokens.T[None]
     states, alone = [StreamingState(), StreamingState()], []
     for state, frames in zip(states, (3, 8), strict=True):
@@ -82,7 +84,7 @@ def test_the_states_of_streams_at_different_positions_join_into_one_batch(codec)
         alone.append(codec.model.decode(tokens[:, frames : frames + 4], 2, StreamingState(state.after)))
     joined = {name: torch.cat([state.after[name] for state in states]) for name in states[0].after}
     together = codec.model.decode(torch.cat([tokens[:, 3:7], tokens[:, 8:12]]), 2, StreamingState(joined))
-    assert joined[POSITION].tolist() == [3, 8]
+    assert name != "v1" or joined[POSITION].tolist() == [3, 8]
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=0)
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 SHIPPED = {
     "v1": "bae4295ee5a6ced397c50924ef362167",
+    "v2": "19c674decab07c25083b3ade801626dc",
 }
-"""Each name's id. Its file is weights/NAME.safetensors, and none of the three ever changes."""
-DEFAULT = "v1"
+"""Each name's id. Its file is weights/NAME.safetensors, and none of the three changes once it is released."""
+DEFAULT = "v2"
 
 FILE_NAME = "model.safetensors"
 """In a training run's folder."""

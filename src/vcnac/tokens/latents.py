@@ -24,7 +24,7 @@ from vcnac.model.skeleton import Skeleton
 def codebook_vectors(codec: Codec) -> list[Tensor]:
     """A table [entries, width], indexed by token, for each leading codebook that has vectors.
 
-    The default model's first token also holds the level and the focus, which have none: its table repeats.
+    A spectral model's first token also holds the level, which has none: its table repeats.
     """
     sizes = codec.model.config.codebook_sizes[: len(_quantiser(codec).stages)]
     return [_vectors(codec, codebook, torch.arange(size)) for codebook, size in enumerate(sizes)]

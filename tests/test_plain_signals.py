@@ -1,0 +1,61 @@
+"""Signals whose right result is obvious, through the default model at the default rate."""
+
+import numpy as np
+import pytest
+import soxr
+from pesq import pesq
+from sounds import RATE, decibels, round_trip, speech
+
+TIME = np.arange(RATE // 2) / RATE
+KNOWN_MISS = pytest.mark.xfail(strict=True, reason="a weakness that the model card lists")
+
+
+def tone_errors(codec, channels, tones):
+    """In dB, for each (speaker, hertz)."""
+    audio = np.zeros((channels, len(TIME)))
+    for phase, (speaker, hertz) in enumerate(tones):
+        audio[speaker] += 0.1 * np.sin(2 * np.pi * hertz * TIME + phase)
+    source, decoded = (np.fft.rfft(x * np.hanning(len(TIME))) for x in (audio, round_trip(codec, audio)))
+    near = [(speaker, np.abs(np.fft.rfftfreq(len(TIME), 1 / RATE) - hertz) < 30) for speaker, hertz in tones]
+    return np.array([decibels(abs(decoded[at])) - decibels(abs(source[at])) for at in near])
+
+
+@pytest.mark.parametrize(
+    ("channels", "tones"),
+    [
+        (6, [(0, 440), (2, 1000)]),
+        (6, [(0, 1000), (1, 1000), (2, 1000), (3, 100), (4, 1000), (5, 1000)]),
+        (1, [(0, 1000), (0, 6000)]),
+        (1, [(0, 17_000)]),
+    ],
+    ids=["left and centre", "line-up", "low and high", "17 kHz"],
+)
+def test_tones_return_at_their_level(codec, channels, tones):
+    assert np.abs(tone_errors(codec, channels, tones)).max() < 3
+
+
+@pytest.mark.parametrize(
+    "channels", [1, pytest.param(2, marks=KNOWN_MISS), pytest.param(6, marks=KNOWN_MISS)]
+)
+def test_any_few_tones_return_at_their_level(codec, channels):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        tones = [(rng.integers(channels), 100 * 190 ** rng.random()) for _ in range(rng.integers(1, 4))]
+        assert np.abs(tone_errors(codec, channels, tones)).max() < 3, tones
+
+
+def test_an_offset_under_quiet_speech_costs_little(codec):
+    def mean_pesq(offset):
+        """Over a few levels, since one encoding's score varies by about 0.1."""
+        voices = [speech(4) * 10 ** (level / 20) / speech(4).std() for level in (-43, -42.5, -42, -41.5, -41)]
+        pairs = [(voice, round_trip(codec, voice + offset)) for voice in voices]
+        return np.mean([pesq(16_000, *(soxr.resample(x[0], RATE, 16_000) for x in pair)) for pair in pairs])
+
+    assert mean_pesq(0.05) > mean_pesq(0) - 0.15
+
+
+def test_a_speaker_s_room_tone_stays_through_another_s_pauses_and_words(codec):
+    audio = np.zeros((6, 2 * RATE))
+    audio[2], audio[4] = speech()[0], np.random.default_rng(0).normal(0, 1e-3, 2 * RATE)
+    levels = decibels(round_trip(codec, audio)[4].reshape(10, -1), 1)
+    assert np.abs(levels + 60).max() < 6
