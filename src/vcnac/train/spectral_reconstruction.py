@@ -53,7 +53,7 @@ def reconstruct_spectral(model: SpectralModel, batch: TrainingBatch, weights: Lo
 def _open_loop(model: OpenLoopModel, audio: Tensor, codebooks: int, batch: TrainingBatch) -> Decoding:
     state = StreamingState()
     encoding, prior, detail = model.analyse(audio, codebooks, state)
-    rounds = encoding.rounds or [model.rounds.narrow.plan(detail.focused, sum(model.config.plans[0]))]
+    rounds = encoding.rounds or [model.rounds.narrow.plan(detail.focused, sum(model.config.plans[0]))[0]]
     terms = {
         "doubt": _gaussian_nll(
             encoding.envelope_error, model.envelope.log_variance(encoding.analysis.guide.prior)

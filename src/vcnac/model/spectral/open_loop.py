@@ -103,16 +103,18 @@ class RoundCoder(nn.Module):
         self.codebooks = DetailCodebooks(config, config.max_codebooks - config.guide_tokens, bins)
 
     @torch.no_grad()
-    def plan(self, posterior: Posterior, stages: int) -> Round:
-        """Allocates the bits of this many stages."""
+    def plan(self, posterior: Posterior, stages: int) -> tuple[Round, Tensor]:
+        """Allocates the bits of this many stages. Also returns the nats that each spends on a coefficient."""
         log_weight = self.masking(posterior.mean, posterior.log_variance)
         rate, water = allocate_bits(posterior.log_variance + log_weight, stages, self.config)
-        return Round(posterior, rate, water - log_weight, self.focused)
+        return Round(posterior, water - log_weight, self.focused), rate
 
-    def code(self, round_: Round, stages: int, coder: ResidualCoder, target: Tensor | None) -> Posterior:
-        posterior, spent = round_.before, round_.rate * min(stages, coder.left)
+    def code(
+        self, posterior: Posterior, rate: Tensor, stages: int, coder: ResidualCoder, target: Tensor | None
+    ) -> Posterior:
+        spent = rate * min(stages, coder.left)
         error = None if target is None else target - posterior.mean
-        step = coder.code(self.codebooks, error, posterior.log_variance, round_.rate, stages)
+        step = coder.code(self.codebooks, error, posterior.log_variance, rate, stages)
         return posterior.after(step, spent)
 
 
@@ -145,12 +147,13 @@ class Rounds(nn.Module):
                 refiner = self.refiners[min(index, len(self.refiners)) - 1]
                 posterior, hidden = refiner(posterior, hidden, level, state.of(index))
             if index < self.config.focused_rounds:
-                rounds.append(self.narrow.plan(posterior, planned))
-                posterior = self.narrow.code(rounds[-1], stages, coder, focused_target)
+                round_, rate = self.narrow.plan(posterior, planned)
+                posterior = self.narrow.code(posterior, rate, stages, coder, focused_target)
             else:
-                rounds.append(self.wide.plan(whole.updated(focus, posterior), planned))
-                whole = self.wide.code(rounds[-1], stages, coder, target)
+                round_, rate = self.wide.plan(whole.updated(focus, posterior), planned)
+                whole = self.wide.code(round_.before, rate, stages, coder, target)
                 posterior = whole.within(focus)
+            rounds.append(round_)
         return Detail(whole, posterior, hidden, rounds)
 
 

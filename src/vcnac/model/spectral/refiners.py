@@ -62,8 +62,6 @@ class Round:
     """One round of detail tokens, as it was planned."""
 
     before: Posterior
-    rate: Tensor
-    """Nats that each stage spends on each coefficient."""
     log_distortion: Tensor
     """The error variance that the water level aims at, for each coefficient."""
     focused: bool = False

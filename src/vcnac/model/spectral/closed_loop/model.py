@@ -321,12 +321,10 @@ class ClosedLoopModel(SpectralModel):
             log_variance = to_groups(posterior.log_variance, groups)
             each = per_frame((planned / groups).clamp(min=1).repeat_interleave(groups, 1))
             rate, water = allocate_bits(log_variance + to_groups(log_weight, groups), each, self.config)
-            turn = torch.arange(groups, device=wanted.device)
-            received = (coder.left.minimum(wanted)[..., None] + (groups - 1 - turn)) // groups
+            group = torch.arange(groups, device=wanted.device)
+            received = (coder.left.minimum(wanted)[..., None] + (groups - 1 - group)) // groups
             error = None if target is None else to_groups(target - posterior.mean, groups)
             step = coder.code(codebooks, error, log_variance, rate, wanted, stages, allowed, groups)
             spent = from_groups(rate * per_frame(received.flatten(1)), groups)
             log_distortion = water.unflatten(2, (-1, groups)).mean(3) - log_weight
-        return Round(posterior, from_groups(rate, groups), log_distortion), posterior.after(
-            from_groups(step, groups), spent
-        )
+        return Round(posterior, log_distortion), posterior.after(from_groups(step, groups), spent)

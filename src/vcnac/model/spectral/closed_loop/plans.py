@@ -26,7 +26,7 @@ LAYOUT_NUMBERS = {1: 0, 2: 1, 6: 2}
 class Labels(nn.Module):
     """Side information in a stage's choice of codeword: each value owns some of the codebook.
 
-    The usual value owns most of it, and so costs a bit or less.
+    The usual value owns by far the largest part, and so costs under two bits.
     """
 
     table: Tensor
