@@ -54,6 +54,14 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def decode(
-        self, tokens: Tensor, channels: int, state: StreamingState, counts: Tensor | None = None
+        self,
+        tokens: Tensor,
+        channels: int,
+        state: StreamingState,
+        counts: Tensor | None = None,
+        latent: Tensor | None = None,
     ) -> Tensor:
-        """Tokens [batch, frames, codebooks] to audio [batch, channels, whole frames], `latency` late."""
+        """Tokens [batch, frames, codebooks] to audio [batch, channels, whole frames], `latency` late.
+
+        A `latent` [batch, frames, width] stands in for the sum of the RVQ's vectors, and receives gradients.
+        """

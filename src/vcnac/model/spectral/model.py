@@ -103,7 +103,12 @@ class SpectralModel(Model):
         return Analysis(tokens, guide, spectrum, speaker_power, ripple, vq_losses)
 
     def decode_guide(
-        self, tokens: Tensor, channels: int, state: StreamingState, counts: Tensor | None = None
+        self,
+        tokens: Tensor,
+        channels: int,
+        state: StreamingState,
+        counts: Tensor | None = None,
+        latent: Tensor | None = None,
     ) -> Guide:
         config = self.config
         places, entries = config.focus_places, config.first_stage_entries
@@ -111,7 +116,7 @@ class SpectralModel(Model):
         level = Level.from_index(header // places, config, state)
         focus = Focus(header[:, None] % places, config)
         entry_numbers = torch.cat([tokens[..., :1] % entries, tokens[..., 1 : config.guide_tokens]], -1)
-        latent = self.skeleton.quantiser.decode(entry_numbers, counts)
+        latent = self.skeleton.quantiser.decode(entry_numbers, counts) if latent is None else latent
         return Guide(level, focus, latent, self.prior(latent, channels, level, focus, state))
 
     def prior(

@@ -193,9 +193,14 @@ class OpenLoopModel(SpectralModel):
         return Encoding(tokens, analysis, target, error, detail.rounds), prior, detail
 
     def decode(
-        self, tokens: Tensor, channels: int, state: StreamingState, counts: Tensor | None = None
+        self,
+        tokens: Tensor,
+        channels: int,
+        state: StreamingState,
+        counts: Tensor | None = None,
+        latent: Tensor | None = None,
     ) -> Tensor:
-        guide = self.decode_guide(tokens, channels, state)
+        guide = self.decode_guide(tokens, channels, state, latent=latent)
         prior, detail = self._code(guide, ResidualCoder(tokens[..., self.config.guide_tokens :]), state)
         return self.synthesise(guide, prior, detail, state)[0]
 

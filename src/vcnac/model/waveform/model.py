@@ -52,10 +52,16 @@ class WaveformModel(Model):
         return tokens * frames.any(-1).any(1)[..., None]
 
     def decode(
-        self, tokens: Tensor, channels: int, state: StreamingState, counts: Tensor | None = None
+        self,
+        tokens: Tensor,
+        channels: int,
+        state: StreamingState,
+        counts: Tensor | None = None,
+        latent: Tensor | None = None,
     ) -> Tensor:
         audible = tokens.any(-1).float()[:, None, :, None]
-        branches = self.split(self.skeleton.quantiser.decode(tokens), channels, state) * audible
+        latent = self.skeleton.quantiser.decode(tokens) if latent is None else latent
+        branches = self.split(latent, channels, state) * audible
         audio = self.synthesise(state.of("branches").prepend(branches, 2 * REACH_FRAMES, 2), channels)
         frames = audio[..., self.latency : -self.latency].unflatten(-1, (-1, FRAME_SAMPLES))
         audible = state.of("audible").prepend(audible, REACH_FRAMES, 2)[:, :, :-REACH_FRAMES]

@@ -135,10 +135,15 @@ class ClosedLoopModel(SpectralModel):
         return Encoding(coder.tokens, analysis, target, error, result.rounds), result
 
     def decode(
-        self, tokens: Tensor, channels: int, state: StreamingState, counts: Tensor | None = None
+        self,
+        tokens: Tensor,
+        channels: int,
+        state: StreamingState,
+        counts: Tensor | None = None,
+        latent: Tensor | None = None,
     ) -> Tensor:
         coder = self._coder(tokens, counts)
-        guide = self.decode_guide(coder.tokens, channels, state, counts)
+        guide = self.decode_guide(coder.tokens, channels, state, counts, latent)
         most = self.plans.most_tokens(tokens.shape[-1], channels)
         return self.synthesise(self._code(guide, coder, most, state), state)
 
