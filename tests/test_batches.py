@@ -11,8 +11,8 @@ from sounds import RATE, film, music, si_sdr, speech
 
 import vcnac
 from vcnac.runtime import chunks, resampling
+from vcnac.runtime.chunks import Handover
 from vcnac.runtime.devices import exact_turn_on_gpu
-from vcnac.runtime.handover import Handover
 
 
 @pytest.fixture(params=["side by side", "in turn"])

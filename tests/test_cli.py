@@ -24,7 +24,7 @@ from vcnac.files import DecodeOptions, decode_file, encode_file, job, read_codes
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, layout_named, mix_matrix
 from vcnac.metadata.writing import MAX_TAGS_WRITTEN
 from vcnac.model.shipped import SHIPPED
-from vcnac.runtime import cores
+from vcnac.runtime import threads
 
 VCNAC = [sys.executable, "-c", "from vcnac.cli import main; main()"]
 
@@ -416,7 +416,7 @@ def test_small_files_take_a_core_each_and_a_large_one_takes_them_all(run, codec,
         return encoder(*arguments, **options)
 
     monkeypatch.setattr(codec, "encoder", meeting)
-    monkeypatch.setattr(cores, "worker_count", lambda: 2)
+    monkeypatch.setattr(threads, "worker_count", lambda: 2)
     lines = run("encode . -o out", status=1)[1].splitlines()
     assert on_main_thread == [False] * 4 + [True]
     assert "error: bad.wav" in lines[2] and "5 of 6 files" in lines[-1]
@@ -438,7 +438,7 @@ def test_a_signal_stops_the_files_under_way_and_starts_no_more(monkeypatch, tmp_
                 time.sleep(0.01)
         stopped.append(source)
 
-    monkeypatch.setattr(cores, "worker_count", lambda: 2)
+    monkeypatch.setattr(threads, "worker_count", lambda: 2)
     with pytest.raises(jobs.Stopped):
         jobs.run(planned, work, quiet=True, advice={})
     assert 1 <= len(stopped) == len(begun) - 1 < 10

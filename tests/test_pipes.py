@@ -2,7 +2,7 @@ import io
 import os
 import zipfile
 
-from vcnac.storage.pipes import can_seek
+from vcnac.storage.paths import can_seek
 
 
 def test_a_pipe_that_claims_to_seek_as_on_windows_is_still_a_pipe(tmp_path):

@@ -21,7 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import vcnac
 from vcnac.audio import AudioReader, read_audio, write_audio
-from vcnac.cli import heartbeat
+from vcnac.cli import messages
 from vcnac.layouts import MONO, STEREO, SURROUND
 from vcnac.model import shipped
 from vcnac.model.spectral import OpenLoopModel
@@ -155,7 +155,7 @@ def test_sigterm_saves_the_step_under_way_and_a_slow_step_is_not_silent(data, tm
     def slow_then_terminated(optimiser, step, loss):
         if step == 1:
             beats = queue.Queue()
-            patch.setattr(heartbeat, "say", beats.put)
+            patch.setattr(messages, "say", beats.put)
             assert any(beats.get(timeout=60).startswith("step 1 of 6: loss") for _ in range(3))
             signal.raise_signal(signal.SIGTERM)
         return update(optimiser, step, loss)
@@ -164,7 +164,7 @@ def test_sigterm_saves_the_step_under_way_and_a_slow_step_is_not_silent(data, tm
     (tmp_path / "t.toml").write_bytes(as_toml(QUICK))
     line = f"train --data {data} --out {stopped} --config {tmp_path}/t.toml --device cpu"
     with monkeypatch.context() as patch:
-        patch.setattr(heartbeat, "SECONDS", 0.01)
+        patch.setattr(messages, "HEARTBEAT_SECONDS", 0.01)
         patch.setattr(Optimiser, "update", slow_then_terminated)
         assert "saved at step 2" in command(line, capsys, status=130)
     assert Checkpoint.load(stopped).step == 2

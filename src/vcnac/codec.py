@@ -16,8 +16,8 @@ from vcnac.model.base import Model
 from vcnac.model.shipped import described, earlier_path, model_path, shipped_name, shipped_path
 from vcnac.model.weights import load_model
 from vcnac.runtime.clips import decode_clips, encode_clips
-from vcnac.runtime.cores import survive_forks
 from vcnac.runtime.devices import usable_device
+from vcnac.runtime.threads import survive_forks
 from vcnac.streaming import DEFAULT_GATHER, StreamDecoder, StreamEncoder
 
 Audio = Tensor | np.ndarray

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from vcnac.audio.demuxing import find_audio
 from vcnac.audio.formats import FileFormat
 from vcnac.audio.reader import AudioReader, ReadOptions
-from vcnac.audio.search import find_audio
 from vcnac.audio.writer import AudioWriter
 from vcnac.errors import naming
 from vcnac.layouts import Layout

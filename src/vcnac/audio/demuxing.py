@@ -1,4 +1,4 @@
-"""Opens a file or a pipe with FFmpeg, in the way that gets all of its audio, and promptly."""
+"""Opens inputs with FFmpeg: which files hold audio, and how to get all of it, promptly."""
 
 import io
 from collections.abc import Generator, Iterator
@@ -14,9 +14,9 @@ from av.container import InputContainer
 from vcnac.audio.chains import find_links, is_last_page, is_ogg_header
 from vcnac.audio.extent import ASF, Leftovers, audio_beyond, is_wav, read_header
 from vcnac.audio.findings import Findings
-from vcnac.audio.labels import B_FORMAT_GUID
 from vcnac.audio.proxies import Pipe
-from vcnac.storage.pipes import can_seek
+from vcnac.audio.tags import B_FORMAT_GUID
+from vcnac.storage.paths import can_seek, find_files
 
 Parts = Generator[InputContainer, None, None]
 
@@ -27,6 +27,13 @@ _TO_THE_END = {"ignore_length": "1"}
 _LIVE_WAV = {"analyzeduration": "100000", "max_probe_packets": "4", **_TO_THE_END}
 # Tags need not be UTF-8. PyAV 19, which Python 3.11 cannot have, keeps their bytes unasked.
 _TAG_BYTES: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__version__ < "19" else {}
+
+# A file with such a name is reported if it cannot be read. Any other has to show that it is audio.
+_SOUND = "aac ac3 aif aifc aiff amb amr ape au awb bwf caf dts eac3 flac m4a m4b mka mp2 mp3 oga ogg opus"
+_SOUND += " rf64 sph tta w64 wav wma wv"
+_FILM = "3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts vob webm wmv"
+_AUDIO = f"{_SOUND} {_FILM}".split()
+_NOT_WORTH_OPENING = ("csv", "jpeg", "jpg", "json", "npy", "parquet", "png", "tsv", "txt", "vcn")
 
 
 def open_media(media: Any, format: str | None = None, **options: str) -> InputContainer:
@@ -103,3 +110,27 @@ def _seekable_if_short(link: Iterator[bytes]) -> Pipe | io.BytesIO:
     while is_ogg_header(head[-1]):
         head.append(next(link, b""))
     return io.BytesIO(b"".join(chain(head, link))) if is_last_page(head[-1]) else Pipe(chain(head, link))
+
+
+def find_audio(folder: str | Path) -> list[Path]:
+    """Every audio file and film under `folder`, sorted."""
+    return find_files(Path(folder), is_audio)[0]
+
+
+def is_audio(path: Path) -> bool:
+    if (suffix := path.suffix[1:].lower()) in _AUDIO or suffix in _NOT_WORTH_OPENING:
+        return suffix in _AUDIO
+    try:
+        with path.open("rb") as file, open_media(file) as container:
+            return bool(container.streams.audio) and next(container.decode(audio=0), None) is not None
+    except (av.FFmpegError, OSError, ValueError):
+        return False
+
+
+def count_tracks(path: Path) -> int:
+    """0 for a file that cannot be read. Reading it will say why."""
+    try:
+        with open_media(str(path.absolute())) as container:
+            return len(container.streams.audio)
+    except (av.FFmpegError, ValueError):
+        return 0

@@ -5,7 +5,7 @@ from typing import Self
 
 import av
 
-from vcnac.audio.labels import ffmpeg_layout
+from vcnac.audio.tags import ffmpeg_layout
 from vcnac.layouts import Kind, Layout, layout_named
 
 # Each format's depths and FFmpeg's encoder for them. The first depth, the default, loses the least.

@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from vcnac.storage.pipes import can_seek
+from vcnac.storage.paths import can_seek
 
 
 class Pipe(io.RawIOBase):

@@ -15,14 +15,13 @@ from av.stream import Disposition
 from vcnac.audio.demuxing import open_parts
 from vcnac.audio.findings import Findings
 from vcnac.audio.gaps import GapFiller
-from vcnac.audio.labels import take_label
 from vcnac.audio.length import StatedLength
-from vcnac.audio.tags import read_tags
-from vcnac.dsp.blocks import regroup
+from vcnac.audio.tags import read_tags, take_label
+from vcnac.dsp.samples import regroup
 from vcnac.layouts import Kind, Layout, layout_named
+from vcnac.layouts.mixing import speaker_map, stored_layout
 from vcnac.layouts.names import check_layout_name
-from vcnac.layouts.sources import speaker_map, stored_layout
-from vcnac.storage.pipes import can_seek
+from vcnac.storage.paths import can_seek
 
 _AMR_PAUSE_BYTES = 6  # A frame of speech has at least 13.
 _AMR_FRAME_RATE = 50

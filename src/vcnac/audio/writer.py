@@ -8,8 +8,8 @@ import av
 import numpy as np
 
 from vcnac.audio.formats import FileFormat
-from vcnac.audio.labels import as_b_format, label_tags
 from vcnac.audio.proxies import Outlet
+from vcnac.audio.tags import as_b_format, label_tags
 from vcnac.layouts import Kind, Layout
 
 _SAMPLE_FORMATS = {"float": "flt", "16": "s16", "24": "s32", "32": "s32"}

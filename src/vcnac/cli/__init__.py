@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from vcnac.cli import decode, encode, evaluate, export, info, listen, mix, tokenize, train
-from vcnac.cli.messages import print_error
+from vcnac.cli import decode, encode, evaluate, export, info, listen, tokenize, train
+from vcnac.cli.messages import FORCE_ADVICE, advising, print_error
+from vcnac.storage.paths import OutputExistsError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -20,7 +21,7 @@ app.command()(info.info)
 app.command()(tokenize.tokenize)
 app.command()(export.export)
 app.command()(train.train)
-app.command()(mix.mix)
+app.command()(train.mix)
 app.command("eval")(evaluate.evaluate)
 app.command()(listen.listen)
 
@@ -45,7 +46,8 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command line. Always ends in SystemExit."""
     try:
-        app(arguments, prog_name="vcnac")
+        with advising({OutputExistsError: FORCE_ADVICE}):
+            app(arguments, prog_name="vcnac")
     except (ValueError, OSError) as error:
         print_error(error)
         raise SystemExit(1) from None

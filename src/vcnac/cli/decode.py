@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vcnac.cli.options import PIPE, Device, Force, Model, Output, Quiet
+from vcnac.cli.options import PIPE, Device, Force, Model, Output, Quiet, is_coded, plan
 
 
 def decode(
@@ -52,13 +52,12 @@ def decode(
     from vcnac.audio.formats import FormatLayoutError
     from vcnac.audio.stems import stem_paths
     from vcnac.cli.jobs import run
-    from vcnac.cli.planning import is_coded, plan
-    from vcnac.cli.startup import load_codec
+    from vcnac.cli.process import load_codec
     from vcnac.errors import DamagedFileError
     from vcnac.files import DecodeOptions, decode_file
     from vcnac.layouts import ChannelCountError
     from vcnac.layouts.names import check_layout_name
-    from vcnac.storage.folders import check_outputs
+    from vcnac.storage.paths import check_outputs
 
     if stems and output and output != "-" and not Path(output).suffix:
         output += "/"

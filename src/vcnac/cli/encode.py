@@ -8,7 +8,7 @@ from typing import Annotated, BinaryIO
 
 from typer import Argument, Option
 
-from vcnac.cli.messages import Advice
+from vcnac.cli.messages import FORCE_ADVICE, Advice, advising
 from vcnac.cli.options import (
     PIPE,
     Bitrate,
@@ -20,6 +20,8 @@ from vcnac.cli.options import (
     Output,
     Quiet,
     SourceLayout,
+    for_each_track,
+    plan,
 )
 from vcnac.dsp.rates import DEFAULT_EFFORT, Rate, check_effort
 
@@ -63,19 +65,18 @@ def encode(
     vcnac encode film.mkv --track 2 --bitrate 12 -o film.vcn
     vcnac encode recordings/ -o coded/ --update
     """
+    from vcnac.audio.demuxing import is_audio
     from vcnac.audio.reader import ReadOptions
-    from vcnac.audio.search import is_audio
     from vcnac.cli.jobs import run
-    from vcnac.cli.planning import for_each_track, plan
-    from vcnac.cli.startup import load_codec
+    from vcnac.cli.process import load_codec
     from vcnac.container import TagsTooLargeError
     from vcnac.errors import DamagedFileError
     from vcnac.files import Progress, Report, encode_file
     from vcnac.files.job import is_stored
     from vcnac.files.origin import UnrelatedOutputError, is_up_to_date, origin_of
     from vcnac.layouts import ChannelCountError, layout_named
-    from vcnac.layouts.sources import UnknownChannelsError
-    from vcnac.storage.folders import check_outputs
+    from vcnac.layouts.mixing import UnknownChannelsError
+    from vcnac.storage.paths import OutputExistsError, check_outputs
 
     rate = Rate(bitrate, codebooks, vbr)
     check_effort(effort)
@@ -95,14 +96,15 @@ def encode(
     if update and not all(path != PIPE and is_stored(path) for job in jobs for path in job):
         raise ValueError("--update takes files and writes files, not pipes")
     files = [job for job in tracks if job[1] != PIPE]
-    check_outputs(files, force or update, "--update codes only what is new or changed, --force replaces it")
+    with advising({OutputExistsError: f"--update codes only what is new or changed, {FORCE_ADVICE}"}):
+        check_outputs(files, force or update)
     codec = load_codec(model, device)
     advice: Advice = {
         DamagedFileError: "--recover encodes what can be read",
         ChannelCountError: "--layout names the channels, --downmix mixes them",
         UnknownChannelsError: "--layout discrete codes the channels as they are",
         TagsTooLargeError: "--no-tags leaves them out",
-        UnrelatedOutputError: "--force replaces it",
+        UnrelatedOutputError: FORCE_ADVICE,
     }
     track_of = {target: number for (_, target), number in tracks.items()}
 

@@ -5,10 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from vcnac.cli.heartbeat import heartbeat
-from vcnac.cli.messages import say
+from vcnac.cli.messages import heartbeat, say
 from vcnac.cli.options import Bitrate, Codebooks, Force, Model, Quiet
-from vcnac.cli.signals import stopping_cleanly
+from vcnac.cli.process import stopping_cleanly
 from vcnac.dsp.rates import chosen_codebooks
 
 
@@ -33,7 +32,7 @@ def export(
     import vcnac
     from vcnac.errors import naming, needs_extra
     from vcnac.layouts import MONO, STEREO, SURROUND
-    from vcnac.storage.folders import check_replaceable
+    from vcnac.storage.paths import check_replaceable
 
     count = chosen_codebooks(bitrate, codebooks)
     known = {layout.name: layout for layout in (MONO, STEREO, SURROUND)}

@@ -10,8 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from vcnac.cli.messages import print_error, say, warn
-from vcnac.cli.options import PIPE
-from vcnac.cli.planning import files_in, is_coded
+from vcnac.cli.options import PIPE, files_in, is_coded
 from vcnac.model.shipped import described, shipped_name
 
 _TEXT = """\

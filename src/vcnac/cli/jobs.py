@@ -12,10 +12,9 @@ from typing import BinaryIO, cast
 import typer
 from tqdm import tqdm
 
-from vcnac.cli.messages import Advice, advising, print_error, say, warn
-from vcnac.cli.options import PIPE
-from vcnac.cli.planning import Job
-from vcnac.cli.signals import Stopped, stopping_cleanly
+from vcnac.cli.messages import FORCE_ADVICE, Advice, advising, print_error, say, warn
+from vcnac.cli.options import PIPE, Job
+from vcnac.cli.process import Stopped, stopping_cleanly
 from vcnac.files import Progress, Report
 
 Work = Callable[[Path | BufferedReader, Path | BinaryIO, Progress], Report | None]
@@ -25,11 +24,11 @@ Outcome = Report | ValueError | OSError | None
 
 def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice, passed_over: int = 0) -> None:
     """Do every job, even if some fail; any failure sets the exit status."""
-    from vcnac.runtime.cores import (
+    from vcnac.runtime.threads import (
         worker_count,  # Not at the top, where a bad command would wait for PyTorch.
     )
 
-    work = advising({FileExistsError: "--force replaces it", **advice})(work)
+    work = advising({FileExistsError: FORCE_ADVICE, **advice})(work)
     started, runner = time.perf_counter(), _Runner(work, quiet)
     small, large = _by_size(jobs, worker_count())
     with stopping_cleanly():
@@ -78,7 +77,7 @@ class _Runner:
         self._tell(job, *outcome)
 
     def side_by_side(self, jobs: list[Job]) -> None:
-        from vcnac.runtime.cores import model_workers, worker_count
+        from vcnac.runtime.threads import model_workers, worker_count
 
         stopping = threading.Event()
 

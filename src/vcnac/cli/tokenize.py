@@ -37,7 +37,7 @@ def tokenize(
 
     from tqdm import tqdm
 
-    from vcnac.cli.startup import load_codec
+    from vcnac.cli.process import load_codec
     from vcnac.errors import naming, needs_extra
     from vcnac.model.shipped import earlier_path, model_path
 

@@ -5,8 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from vcnac.container.checksums import CHECKSUM_BYTES, is_intact
-from vcnac.container.header import MAX_EXTRA_BYTES, Header, Picture, Preamble
+from vcnac.container.header import CHECKSUM_BYTES, MAX_EXTRA_BYTES, Header, Picture, Preamble, is_intact
 
 MAX_JSON_BYTES = 1 << 20
 MAX_PARTS = 1024

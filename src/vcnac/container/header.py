@@ -1,11 +1,10 @@
-"""The header of a .vcn file, to and from bytes. See docs/format.md."""
+"""The header of a .vcn file, and the CRC-32 that ends it and every later part. See docs/format.md."""
 
 import struct
 import zlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from vcnac.container.checksums import CHECKSUM_BYTES, is_intact, sealed
 from vcnac.dsp import rates
 from vcnac.errors import DamagedFileError
 from vcnac.layouts import Kind, Layout, groups_of, layout_named
@@ -13,6 +12,7 @@ from vcnac.layouts.names import SPEAKER_BITS, layout_with
 
 MAGIC = b"\x89VCN"
 VERSION = 2
+CHECKSUM_BYTES = 4
 MAX_EXTRA_BYTES = 1 << 26
 MAX_LEAD_FRAMES = 255
 
@@ -152,3 +152,11 @@ def _layout(kind: int, channels: int) -> Layout:
     if kind or not 0 < len(speakers) == channels.bit_count():
         raise ValueError(f"the layout of kind {kind} with the channels {channels:#x} is not supported")
     return layout_with(speakers)
+
+
+def sealed(data: bytes, seed: int = 0) -> bytes:
+    return data + zlib.crc32(data, seed).to_bytes(CHECKSUM_BYTES, "little")
+
+
+def is_intact(part: bytes, seed: int = 0) -> bool:
+    return part == sealed(part[:-CHECKSUM_BYTES], seed)

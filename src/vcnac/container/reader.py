@@ -12,7 +12,7 @@ from vcnac.container.header import MAGIC, header_length, parse_header
 from vcnac.container.records import END_BYTES, Block, End, read_up_to
 from vcnac.dsp.rates import FRAME_RATE, frame_bits
 from vcnac.errors import DamagedFileError
-from vcnac.storage.pipes import can_seek
+from vcnac.storage.paths import can_seek
 
 
 class Reader:

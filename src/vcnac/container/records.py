@@ -10,8 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from vcnac.container import packing
-from vcnac.container.checksums import CHECKSUM_BYTES, is_intact, sealed
-from vcnac.container.header import VERSION, Header, Preamble
+from vcnac.container.header import CHECKSUM_BYTES, VERSION, Header, Preamble, is_intact, sealed
 
 _BLOCK_MARK, _END_MARK = b"\xb7B", b"\xb7E"
 _BLOCK = struct.Struct("<2sIH")  # mark, first frame, frames

@@ -9,9 +9,8 @@ from itertools import groupby, pairwise, product
 import numpy as np
 
 from vcnac.container import records
-from vcnac.container.checksums import is_intact
 from vcnac.container.extras import parse_extras
-from vcnac.container.header import HEADER_BYTES, MAGIC, Header, header_length, parse_header
+from vcnac.container.header import HEADER_BYTES, MAGIC, Header, header_length, is_intact, parse_header
 from vcnac.container.reader import describe
 from vcnac.container.records import Block, End
 from vcnac.container.writer import Writer

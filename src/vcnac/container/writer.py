@@ -5,9 +5,8 @@ from typing import BinaryIO
 import numpy as np
 
 from vcnac.container import records
-from vcnac.container.checksums import CHECKSUM_BYTES, sealed
 from vcnac.container.extras import format_extras
-from vcnac.container.header import Header, format_header, parse_header
+from vcnac.container.header import CHECKSUM_BYTES, Header, format_header, parse_header, sealed
 
 
 class Writer:

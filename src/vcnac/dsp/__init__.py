@@ -1,1 +1,1 @@
-"""Audio as plain arrays: frame arithmetic, valid samples, blocks and distances. It knows no model."""
+"""Audio as plain arrays: frame arithmetic, samples and distances. It knows no model."""

@@ -58,7 +58,7 @@ class Workspace:
         self._options = ReadOptions(layout=layout)
         self.warnings: list[tuple[str, str]] = []  # Each with its file's name.
         if out.exists() and not self._work.is_dir() and any(out.iterdir()):
-            raise ValueError(f"{out} already holds other files; name a new or empty folder with --out")
+            raise ValueError(f"{out} already holds other files; name a new or empty folder")
         inputs.stat()
         self._folder, paths = (inputs, find_audio(inputs)) if inputs.is_dir() else (inputs.parent, [inputs])
         self.names = [p.relative_to(self._folder).as_posix() for p in paths if WORK_FOLDER not in p.parts]

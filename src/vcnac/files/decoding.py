@@ -13,15 +13,15 @@ import numpy as np
 from vcnac import container
 from vcnac.audio import FileFormat
 from vcnac.audio.stems import stem_paths
-from vcnac.dsp.blocks import excerpt, regroup
 from vcnac.dsp.rates import FRAME_RATE, check_sample_rate, sample_count
+from vcnac.dsp.samples import excerpt, regroup
 from vcnac.files.headroom import Level
 from vcnac.files.job import Progress, Report, as_path, check_not_input, file_steps, is_stored, open_output
 from vcnac.layouts import MONO, SURROUND, ChannelCountError, Kind, Layout, mix_matrix, output_layout
 from vcnac.metadata.comments import with_positions_from_tags
 from vcnac.metadata.contents import Metadata
 from vcnac.metadata.writing import TaggedWriter
-from vcnac.runtime.prefetch import one_behind
+from vcnac.runtime.threads import one_behind
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec

@@ -27,7 +27,7 @@ from vcnac.files.job import (
 from vcnac.files.origin import KEY, Origin
 from vcnac.metadata.contents import Metadata
 from vcnac.metadata.reading import read_metadata
-from vcnac.runtime.prefetch import one_ahead
+from vcnac.runtime.threads import one_ahead
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec

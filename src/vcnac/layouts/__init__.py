@@ -1,10 +1,9 @@
 """What an audio's channels are. See docs/layouts.md.
 
 names       the layouts, and what they are called
-mixing      the gains that play one layout on another
+mixing      the gains that put a file's channels in order, and play one layout on another
 ambisonics  the geometry of sound fields
 groups      how any layout rides in mono, stereo and 5.1
-sources     what a file's channels are taken for
 """
 
 from vcnac.layouts.groups import Group, groups_of

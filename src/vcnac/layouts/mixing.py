@@ -1,9 +1,18 @@
-"""The gains that play one layout on another."""
+"""The gains that take a file's channels to a layout, and that play one layout on another."""
 
 import numpy as np
 
 from vcnac.layouts.ambisonics import from_ambix, order_of
-from vcnac.layouts.names import STEREO, Kind, Layout, layout_named
+from vcnac.layouts.names import (
+    SPEAKER_BITS,
+    STEREO,
+    ChannelCountError,
+    Kind,
+    Layout,
+    layout_named,
+    layout_of,
+    layout_with,
+)
 
 _FIELDS = (Kind.AMBISONIC, Kind.B_FORMAT)
 _SAME_SURROUND = {"BL": "SL", "BR": "SR", "SL": "BL", "SR": "BR"}
@@ -67,3 +76,36 @@ def _gains(speaker: str, target: Layout) -> np.ndarray:
     for stand_in in _STAND_INS[speaker]:
         gains += _STAND_IN_GAIN * _gains(stand_in, target)
     return gains
+
+
+class UnknownChannelsError(ValueError):
+    """A file's channels can be coded only once someone says what they are."""
+
+
+def stored_layout(name: str, speakers: tuple[str, ...]) -> Layout:
+    """The file's own layout and order, given FFmpeg's names for it and its channels."""
+    if len(speakers) <= 2:
+        return layout_of(len(speakers))
+    if all(speaker.startswith("AMBI") for speaker in speakers):
+        return layout_named(Kind.AMBISONIC, len(speakers))
+    return layout_of(len(speakers)) if "NONE" in speakers else Layout(name, speakers)
+
+
+def speaker_map(
+    found: Layout, named: Layout | str | None, film_order: bool, downmix: Layout | None
+) -> tuple[Layout, np.ndarray]:
+    """The layout to deliver a file in, and the matrix that takes its channels to it."""
+    channels = found.channels
+    layout = found = layout_named(named, channels) if named else found
+    if found.channels != channels:
+        raise ChannelCountError(f"{found.name} has {found.channels} channels and the audio has {channels}")
+    order = list(range(channels))
+    if found.kind == Kind.SPEAKERS:
+        if len(SPEAKER_BITS.keys() & found.speakers) < channels:
+            raise UnknownChannelsError(f"layout {found.name} is not supported")
+        layout = layout_with(found.speakers)
+        order = [layout.speakers.index(speaker) for speaker in found.speakers]
+    elif found.kind == Kind.DISCRETE and downmix and downmix != found:
+        raise ChannelCountError(f"there is no rule to mix {found.name} to {downmix.name}")
+    gains = mix_matrix(layout, downmix or layout)
+    return downmix or layout, gains[:, layout.film_order if film_order else order]

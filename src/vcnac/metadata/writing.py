@@ -12,7 +12,7 @@ from vcnac.metadata import id3, riff
 from vcnac.metadata.comments import chapters_as_tags, positions_as_tags
 from vcnac.metadata.contents import Chapter, Metadata
 from vcnac.metadata.pictures import attach, fits, flac_block
-from vcnac.storage.pipes import can_seek
+from vcnac.storage.paths import can_seek
 
 MAX_TAGS_WRITTEN = 2000
 """FFmpeg's time grows with the square of their number."""

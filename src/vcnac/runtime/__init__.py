@@ -5,8 +5,9 @@ rate_control  shares the tokens among frames and groups
 demand        measures how many each could use
 routes        takes a layout's channels to the model's groups, and back
 chunks        cuts batches into calls of the model, and runs those on the cores or the GPU
-handover      passes the model's state from one chunk to the next while both run
 batches       makes the model's input for any frames, and puts its results in place
 resampling    changes the rate and layout of any stretch of audio
-cores         holds the threads
+threads       shares the cores, and works ahead
+devices       picks the CPU or a GPU
+processes     joins the processes that `torchrun` starts
 """

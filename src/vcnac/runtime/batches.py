@@ -15,8 +15,8 @@ from torch import Tensor
 from vcnac.dsp.rates import FRAME_SAMPLES, PAD, SAMPLE_RATE, counts_of
 from vcnac.model.base import Model
 from vcnac.model.state import StreamingState
-from vcnac.runtime.cores import Task
 from vcnac.runtime.resampling import Stretch, convert, first_needed, reach, settled
+from vcnac.runtime.threads import Task
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice
+from threading import Condition
 
 import torch
 from torch import Tensor
@@ -12,10 +13,8 @@ from torch import Tensor
 from vcnac.model.base import Model
 from vcnac.model.state import StreamingState
 from vcnac.runtime.batches import CodingBatch
-from vcnac.runtime.cores import HostWorkers, do, finish, model_workers, worker_count
 from vcnac.runtime.devices import exact_turn_on_gpu
-from vcnac.runtime.handover import Handover
-from vcnac.runtime.prefetch import bounded_map
+from vcnac.runtime.threads import HostWorkers, bounded_map, do, finish, model_workers, worker_count
 
 # A chunk's size is counted in channel-frames: clips times channels times frames.
 CPU_CHUNK = 380
@@ -40,6 +39,35 @@ def chunk_size(model: Model, effort: int = 1) -> int:
     memory = torch.cuda.get_device_properties(device).total_memory if is_cuda else ASSUMED_GPU_BYTES
     each = CHANNEL_FRAME_BYTES[model.config.streams] + CANDIDATE_BYTES * effort
     return min(GPU_CHUNK, int(GPU_MEMORY_SHARE * memory) // each)
+
+
+class Handover(dict[str, Tensor]):
+    """The state that one chunk leaves, which the next may read while it is still being written.
+
+    Looking a name up waits for that tensor alone, so the later chunk follows one layer behind the earlier.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._changed, self._closed = Condition(), False
+
+    def __setitem__(self, name: str, tensor: Tensor) -> None:
+        with self._changed:
+            super().__setitem__(name, tensor)
+            self._changed.notify_all()
+
+    def __missing__(self, name: str) -> Tensor:
+        with self._changed:
+            self._changed.wait_for(lambda: name in self or self._closed)
+        if name not in self:
+            raise KeyError(name)
+        return self[name]
+
+    def close(self) -> None:
+        """The chunk has ended or failed, so the next one must not wait for more."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ from vcnac.layouts import Layout, layout_named, layout_of, output_layout
 from vcnac.model.base import Model
 from vcnac.runtime import chunks
 from vcnac.runtime.batches import BatchItem, DecodingBatch, EncodingBatch
-from vcnac.runtime.cores import HostWorkers, finish
 from vcnac.runtime.rate_control import rate_control
 from vcnac.runtime.resampling import Stretch
 from vcnac.runtime.routes import encoding_items, rendering_of
+from vcnac.runtime.threads import HostWorkers, finish
 
 MAX_PADDING = 1 / 8
 """Of a chunk. Beyond this, another call of the model is cheaper than coding the silence."""

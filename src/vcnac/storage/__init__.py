@@ -1,1 +1,1 @@
-"""What is kept on disk: atomic writes, folders of inputs and outputs, and settings files."""
+"""What is kept on disk: atomic writes, the paths of inputs and outputs, and settings files."""

@@ -6,10 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from vcnac.audio.search import is_audio
-from vcnac.storage.atomic import atomic_write
-from vcnac.storage.folders import find_files, is_dangling
-from vcnac.storage.locking import remove_unfinished
+from vcnac.audio.demuxing import is_audio
+from vcnac.storage.atomic import atomic_write, remove_unfinished
+from vcnac.storage.paths import find_files, is_dangling
 from vcnac.tokens.reading import Failure
 from vcnac.tokens.shards import (
     SOURCE_COLUMNS,

@@ -22,8 +22,7 @@ from vcnac.files.encoding import encode_in_steps, open_encoder
 from vcnac.layouts import Layout
 from vcnac.layouts.names import check_layout_name
 from vcnac.runtime.processes import ProcessGroup
-from vcnac.storage.atomic import atomic_write
-from vcnac.storage.locking import locked_folder
+from vcnac.storage.atomic import atomic_write, locked_folder
 from vcnac.tokens.planning import Plan, list_corpus, prepare_store, prune_store, settle_layout
 from vcnac.tokens.reading import Failure, LoadedFile, read_batches
 from vcnac.tokens.shards import FileVersion, Origin

@@ -18,8 +18,7 @@ from vcnac.audio import AudioReader
 from vcnac.dsp.rates import check_sample_rate
 from vcnac.errors import naming
 from vcnac.layouts import mix_matrix
-from vcnac.storage.atomic import atomic_write
-from vcnac.storage.locking import locked_folder, remove_unfinished
+from vcnac.storage.atomic import atomic_write, locked_folder, remove_unfinished
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from vcnac.audio import write_audio
 from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.layouts import SURROUND
-from vcnac.storage.folders import check_replaceable
+from vcnac.storage.paths import check_replaceable
 from vcnac.train.corpus import Corpus
 from vcnac.train.mixer import Mixer
 from vcnac.train.sources import DataSource

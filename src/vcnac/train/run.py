@@ -13,7 +13,7 @@ from torch import Tensor
 from vcnac.model import weights
 from vcnac.model.shipped import FILE_NAME, SHIPPED, earlier_path, file_id, model_path
 from vcnac.runtime.processes import process_group
-from vcnac.storage.locking import locked_folder, remove_unfinished
+from vcnac.storage.atomic import locked_folder, remove_unfinished
 from vcnac.storage.settings import updated
 from vcnac.train import checkpoint
 from vcnac.train.cache import remove_stale_shards

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from vcnac.model import weights
 from vcnac.model.shipped import EARLIER, FILE_NAME, file_id
 from vcnac.runtime.processes import ProcessGroup
-from vcnac.storage.atomic import atomic_write
-from vcnac.storage.locking import remove_unfinished
+from vcnac.storage.atomic import atomic_write, remove_unfinished
 from vcnac.train.batches import TrainingBatch, batches_from
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.corpus import Corpus

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from vcnac.evaluate.text import write_text
-from vcnac.storage.locking import locked_folder
+from vcnac.storage.atomic import locked_folder
 
 FOLDER = "listening"
 REFERENCE, LOW_ANCHOR, MID_ANCHOR = "hidden reference", "3.5 kHz anchor", "7 kHz anchor"
@@ -65,7 +65,7 @@ class Study:
         if any(folder.glob("answers/*.json")):
             raise ValueError(
                 f"{out} has answers to a test of other audio or systems;"
-                " leave out DIR to serve that test, or choose another --out"
+                " name no audio to serve that test, or choose another folder"
             )
         (folder / "answers").mkdir(parents=True, exist_ok=True)
         plan = {"secret": secrets.token_hex(), "trials": [asdict(trial) for trial in trials]}

@@ -1,11 +1,17 @@
-"""Finds input files, and plans where their outputs go."""
+"""Inputs and outputs: finds them, plans where they go, and tells files from pipes."""
 
+import os
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 Wanted = Callable[[Path], bool]
-_FORCE = "--force replaces it"
+
+
+class OutputExistsError(ValueError):
+    """It was found before any work was done."""
 
 
 def find_files(folder: Path, is_wanted: Wanted) -> tuple[list[Path], int]:
@@ -40,7 +46,7 @@ def mirror(folder: Path, sources: list[Path], output: Path, suffix: str) -> list
     return [(source, (output / source.relative_to(folder)).with_suffix(suffix)) for source in sources]
 
 
-def check_outputs(pairs: Iterable[tuple[Path, Path]], force: bool, advice: str = _FORCE) -> None:
+def check_outputs(pairs: Iterable[tuple[Path, Path]], force: bool) -> None:
     """Refuse (input, output) pairs that would lose a file, before any work is done."""
     sources: dict[str, Path] = {}
     for source, output in pairs:
@@ -52,10 +58,18 @@ def check_outputs(pairs: Iterable[tuple[Path, Path]], force: bool, advice: str =
             raise ValueError(f"the output {output} is a folder")
         if output.is_file() and source.exists() and output.samefile(source):
             raise ValueError(f"the output {output} is the input")
-        check_replaceable([output], force, advice)
+        check_replaceable([output], force)
 
 
-def check_replaceable(outputs: Iterable[Path], force: bool, advice: str = _FORCE) -> None:
+def check_replaceable(outputs: Iterable[Path], force: bool) -> None:
     for output in outputs:
         if output.is_file() and not force:
-            raise ValueError(f"{output} exists; {advice}")
+            raise OutputExistsError(f"{output} exists")
+
+
+def can_seek(file: IO[bytes]) -> bool:
+    """`seekable()` is not enough: on Windows it is true of a pipe, where a seek then does nothing."""
+    try:
+        return file.seekable() and stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+    except (AttributeError, OSError):  # It has no descriptor, like a file in memory or in an archive.
+        return file.seekable()
