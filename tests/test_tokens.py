@@ -20,6 +20,7 @@ import vcnac
 from vcnac import Codes, tokens
 from vcnac.model.config import ModelConfig
 from vcnac.model.shipped import SHIPPED
+from vcnac.model.state import StreamingState
 from vcnac.model.waveform import WaveformModel
 from vcnac.tokens import shards, writer
 
@@ -229,15 +230,16 @@ def test_the_latents_are_the_quantisers_input_and_output(codec, channels):
 
 
 def test_the_continuous_latent_takes_no_audio_from_other_threads(codec, monkeypatch):
-    audio, push = clip(1, 0.3), vcnac.StreamEncoder.push
+    audio, encode = clip(1, 0.3), codec.model.encode
     alone = tokens.continuous_latent(codec, audio, RATE)
 
     def interrupted(*arguments):
+        found = encode(*arguments)
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(codec.encode, clip(2, 0.1), RATE, codebooks=1).result()
-        return push(*arguments)
+            pool.submit(encode, torch.ones(1, 2, 2880), 1, StreamingState()).result()
+        return found
 
-    monkeypatch.setattr(vcnac.StreamEncoder, "push", interrupted)
+    monkeypatch.setattr(codec.model, "encode", interrupted)
     assert torch.equal(tokens.continuous_latent(codec, audio, RATE), alone)
 
 

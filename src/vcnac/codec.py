@@ -17,6 +17,14 @@ from vcnac.model.shipped import described, earlier_path, model_path, shipped_nam
 from vcnac.model.weights import load_model
 from vcnac.runtime.clips import decode_clips, encode_clips
 from vcnac.runtime.devices import usable_device
+from vcnac.runtime.padded import (
+    Lengths,
+    PaddedAudio,
+    PaddedTokens,
+    checked_output,
+    decode_padded,
+    encode_padded,
+)
 from vcnac.runtime.threads import survive_forks
 from vcnac.streaming import DEFAULT_GATHER, StreamDecoder, StreamEncoder
 
@@ -128,6 +136,44 @@ class Codec:
         """
         decoded = decode_clips(self._model_for, codes if isinstance(codes, Sequence) else [codes], layout)
         return decoded if isinstance(codes, Sequence) else decoded[0]
+
+    def encode_batch(
+        self,
+        audio: Audio,
+        sample_rate: int,
+        lengths: Lengths = None,
+        *,
+        bitrate: float | None = None,
+        codebooks: int | None = None,
+        layout: str | Layout | None = None,
+        effort: int = rates.DEFAULT_EFFORT,
+    ) -> Tensor:
+        """Audio [batch, channels, samples] to tokens [batch, codebooks, frames], on the model's device.
+
+        `lengths` is each clip's own samples; the frames past them are PAD. The rest is as for `encode`.
+        """
+        codebooks = rates.Rate(bitrate, codebooks).codebooks_for(1)
+        rates.check_codebooks(codebooks, self.model.max_codebooks)
+        rates.check_effort(effort)
+        batch = PaddedAudio.checked(audio, sample_rate, lengths, layout, self.model)
+        return encode_padded(self.model, batch, codebooks, effort)
+
+    def decode_batch(
+        self,
+        tokens: Tensor | np.ndarray,
+        layout: str | Layout,
+        output_layout: str | Layout | None = None,
+        *,
+        latent: Tensor | None = None,
+    ) -> Tensor:
+        """Tokens [batch, codebooks, frames] to audio [batch, channels, samples] on the model's device.
+
+        It is at 48 kHz. A clip ends where only PAD is left, and is silent from there. A `latent`
+        [batch, frames, width] takes the place of the tokens' own vectors, and gradients flow to it.
+        """
+        batch = PaddedTokens.checked(tokens, layout, latent, self.model)
+        output = layouts.output_layout(batch.layout, output_layout)
+        return checked_output(decode_padded(self.model, batch, output))
 
     def _model_for(self, codes: Codes) -> Model:
         return self.model if codes.model is None else self.for_model(codes.model).model

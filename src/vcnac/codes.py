@@ -74,8 +74,7 @@ class Codes:
         return int(rates.frame_bits(counts).sum()) * rates.FRAME_RATE / (1000 * counts.shape[-1])
 
 
-def checked_tokens(tokens: Tensor | ArrayLike, layout: Layout) -> Tensor:
-    """`tokens` as an int64 tensor of the layout's shape, if every one fits the room that files give it."""
+def as_integers(tokens: Tensor | ArrayLike) -> Tensor:
     if not isinstance(tokens, Tensor):
         array = np.asarray(tokens)
         if array.dtype.kind not in "iu":
@@ -83,14 +82,19 @@ def checked_tokens(tokens: Tensor | ArrayLike, layout: Layout) -> Tensor:
         tokens = torch.from_numpy(array.astype(np.int64))
     if tokens.is_floating_point() or tokens.is_complex() or tokens.dtype == torch.bool:
         raise ValueError(f"tokens must be integers, not {tokens.dtype}")
+    return tokens.long()
+
+
+def checked_tokens(tokens: Tensor | ArrayLike, layout: Layout) -> Tensor:
+    """`tokens` as an int64 tensor of the layout's shape, if every one fits the room that files give it."""
+    tokens = as_integers(tokens)
     groups = rates.token_shape(len(groups_of(layout)), 0, 0)[:-2]
     if tokens.ndim < 2 or tokens.shape[:-2] != groups or not tokens.shape[-2]:
         raise ValueError(
             f"tokens must be [{f'{groups[0]} groups, ' if groups else ''}codebooks, frames] "
             f"for {layout.name}, with 1 or more codebooks, not {list(tokens.shape)}"
         )
-    tokens = tokens.long()
-    _check_entries(tokens, rates.codebook_sizes(tokens.shape[-2]))
+    check_entries(tokens, rates.codebook_sizes(tokens.shape[-2]))
     return tokens
 
 
@@ -100,10 +104,10 @@ def check_decodable(tokens: Tensor, model: Model) -> None:
         raise ValueError(
             f"these frames vary in their counts of tokens, or hold PAD ({rates.PAD}); v1 takes neither"
         )
-    _check_entries(tokens, model.config.codebook_sizes)
+    check_entries(tokens, model.config.codebook_sizes)
 
 
-def _check_entries(tokens: Tensor, sizes: list[int]) -> None:
+def check_entries(tokens: Tensor, sizes: list[int]) -> None:
     """Each token must fit its codebook, or be PAD with nothing but PAD after it in its frame."""
     entries = tokens.new_tensor(sizes[: tokens.shape[-2]])[:, None]
     is_token = (

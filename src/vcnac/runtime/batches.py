@@ -18,6 +18,8 @@ from vcnac.model.state import StreamingState
 from vcnac.runtime.resampling import Stretch, convert, first_needed, reach, settled
 from vcnac.runtime.threads import Task
 
+NOT_FINITE = "the decoded audio is not finite: the model's weights are damaged or have diverged"
+
 
 @dataclass(frozen=True, eq=False)
 class Route:
@@ -177,6 +179,4 @@ class DecodingBatch(CodingBatch):
     def _deliver_piece(made: Stretch, piece: Stretch, gains: np.ndarray | None) -> None:
         convert(made, piece, gains)
         if not np.isfinite(piece.samples).all():
-            raise ValueError(
-                "the decoded audio is not finite: the model's weights are damaged or have diverged"
-            )
+            raise ValueError(NOT_FINITE)

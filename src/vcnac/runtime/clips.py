@@ -39,11 +39,16 @@ def encode_clips(
     clips, layouts, controls = [], [], []
     for index, item in enumerate(audio):
         with _naming_item(index, len(audio)):
+            if getattr(item, "ndim", 0) == 3:
+                raise ValueError(
+                    f"audio must be [samples] or [channels, samples], not {list(np.shape(item))}; "
+                    "for [batch, channels, samples], use encode_batch and decode_batch, "
+                    "or give encode a list of clips"
+                )
             samples = as_samples(item)
             if not samples.size:
                 raise ValueError("the audio has no samples")
-            layouts.append(layout_named(layout, len(samples)) if layout else _plain_layout(samples))
-            check_channels(samples, layouts[-1])
+            layouts.append(source_layout(samples, layout))
             controls.append(rate_control(model, layouts[-1], rate))
         clips.append(Stretch(samples, sample_rate))
     _check_peaks(clips)
@@ -70,7 +75,10 @@ def decode_clips(
     for index, codes in enumerate(coded):
         with _naming_item(index, len(coded)):
             if not isinstance(codes, Codes):
-                raise ValueError("decode takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
+                raise ValueError(
+                    "decode takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout), "
+                    "or use decode_batch"
+                )
             model = model_for(codes)
             check_decodable(codes.tokens, model)
             source = layout_named(codes.layout)
@@ -85,23 +93,32 @@ def decode_clips(
     return [torch.from_numpy(rendering.output(room)) for rendering, room in decoded]
 
 
+def packs(lengths: Sequence[int], channels: int, size: int, model: Model) -> Iterator[list[int]]:
+    """The clips' numbers, longest first, in sets that fit one chunk. A longer clip goes alone."""
+    margins = 2 * model.margin // rates.FRAME_SAMPLES  # They take memory too, and can dwarf a short clip.
+    first, *others = sorted(range(len(lengths)), key=lambda number: -lengths[number])
+    pack, padding, room = [first], 0, size / channels
+    for number in others:
+        longest = lengths[pack[0]]
+        padding += longest - lengths[number]
+        if (len(pack) + 1) * (longest + margins) > room or padding > MAX_PADDING * room:
+            yield pack
+            pack, padding = [], 0
+        pack.append(number)
+    yield pack
+
+
 def _packed(
     clips: Iterable[tuple[BatchItem, int]], size: int, model: Model
 ) -> Iterator[tuple[list[BatchItem], range]]:
-    """Clips, each with the frames that it takes, as batches that fit one chunk. A longer clip goes alone."""
-    margins = 2 * model.margin // rates.FRAME_SAMPLES  # They take memory too, and can dwarf a short clip.
+    """Clips, each with the frames that it takes, as batches."""
     kinds = defaultdict(list)
-    for clip, frames in sorted(clips, key=lambda item: -item[1]):
+    for clip, frames in clips:
         kinds[clip.route.channels, len(clip.tokens)].append((clip, frames))
-    for (channels, _), ((first, longest), *others) in kinds.items():
-        pack, padding, room = [first], 0, size / channels
-        for clip, frames in others:
-            padding += longest - frames
-            if (len(pack) + 1) * (longest + margins) > room or padding > MAX_PADDING * room:
-                yield pack, range(longest)
-                pack, longest, padding = [], frames, 0
-            pack.append(clip)
-        yield pack, range(longest)
+    for (channels, _), alike in kinds.items():
+        items, lengths = zip(*alike, strict=True)
+        for pack in packs(lengths, channels, size, model):
+            yield [items[number] for number in pack], range(lengths[pack[0]])
 
 
 def _check_peaks(clips: list[Stretch]) -> None:
@@ -119,7 +136,11 @@ def _check_peaks(clips: list[Stretch]) -> None:
             check_peak(peak)
 
 
-def _plain_layout(samples: np.ndarray) -> Layout:
+def source_layout(samples: Tensor | np.ndarray, named: str | Layout | None) -> Layout:
+    if named:
+        layout = layout_named(named, len(samples))
+        check_channels(samples, layout)
+        return layout
     if len(samples) not in (1, 2, 6):
         raise ValueError(
             f"audio of shape {list(samples.shape)} is not mono, stereo or 5.1 as [channels, samples]; "

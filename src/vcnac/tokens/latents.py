@@ -4,21 +4,32 @@ Only the stages of the residual quantiser have them: every codebook of the wavef
 first `guide_tokens` of the default model. What its later tokens add depends on the tokens before them.
 """
 
-import copy
-from itertools import chain
-from typing import cast
+import threading
+from collections.abc import Callable
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from vcnac.codec import Audio, Codec
-from vcnac.codes import Codes
-from vcnac.dsp.rates import PAD
+from vcnac.codes import Codes, as_integers, check_entries
+from vcnac.dsp.rates import PAD, SAMPLE_RATE, check_sample_rate
 from vcnac.dsp.samples import as_samples
-from vcnac.layouts import Layout, groups_of, layout_named, layout_of
+from vcnac.layouts import Layout, layout_of
 from vcnac.model.rvq import ResidualQuantiser, Stage
 from vcnac.model.skeleton import Skeleton
+from vcnac.model.state import StreamingState
+from vcnac.runtime.padded import Lengths, PaddedAudio, map_frames
+from vcnac.runtime.resampling import Stretch, convert
+
+
+class LatentBatch(NamedTuple):
+    tokens: Tensor
+    """[batch, codebooks, frames]: those that have vectors. A spectral model's first also holds the level."""
+    latent: Tensor
+    """[batch, frames, width]"""
 
 
 def codebook_vectors(codec: Codec) -> list[Tensor]:
@@ -26,51 +37,81 @@ def codebook_vectors(codec: Codec) -> list[Tensor]:
 
     A spectral model's first token also holds the level, which has none: its table repeats.
     """
-    sizes = codec.model.config.codebook_sizes[: len(_quantiser(codec).stages)]
-    return [_vectors(codec, codebook, torch.arange(size)) for codebook, size in enumerate(sizes)]
+    stages = zip(_stages(codec), codec.model.config.codebook_sizes, strict=False)
+    return [_vectors(stage, torch.arange(size, device=codec.model.device)).cpu() for stage, size in stages]
 
 
-def quantised_latent(codec: Codec, codes: Codes) -> Tensor:
-    """[frames, width]: the sum of the tokens' vectors, over the codebooks that have them; for each group."""
-    if not isinstance(codes, Codes):
-        raise ValueError("quantised_latent takes Codes; for bare tokens, pass vcnac.Codes(tokens, layout)")
-    codec = codec.for_model(codes.model or codec.model_id)
-    rows = codes.tokens.unbind(-2)[: len(_quantiser(codec).stages)]
-    vectors = (_vectors(codec, book, row) * (row != PAD).cpu()[..., None] for book, row in enumerate(rows))
+def quantised_latent(codec: Codec, codes: Codes | Tensor) -> Tensor:
+    """[..., frames, width]: the sum of the tokens' vectors, over the codebooks that have them. PAD adds none.
+
+    The codec takes bare tokens [..., codebooks, frames] for its own, and leaves their latent on its device.
+    """
+    if isinstance(codes, Codes):
+        return quantised_latent(codec.for_model(codes.model or codec.model_id), codes.tokens).cpu()
+    tokens, stages = as_integers(codes).to(codec.model.device), _stages(codec)
+    if tokens.ndim < 2 or not tokens.shape[-2]:
+        raise ValueError(f"tokens must be Codes or [..., codebooks, frames], not {list(tokens.shape)}")
+    check_entries(tokens[..., : len(stages), :], codec.model.config.codebook_sizes)
+    rows = zip(stages, tokens.unbind(-2), strict=False)
+    vectors = (_vectors(stage, row) * (row != PAD)[..., None] for stage, row in rows)
     return sum(vectors, next(vectors))
+
+
+def encode_latents(
+    codec: Codec,
+    audio: Audio,
+    sample_rate: int,
+    lengths: Lengths = None,
+    *,
+    layout: str | Layout | None = None,
+) -> LatentBatch:
+    """As `Codec.encode_batch`, with the latent that the quantiser would give if it did not round."""
+
+    def unrounded(latent: Tensor) -> Tensor:
+        # The decoder knows only sums of the stages' outputs, and the encoder's latent lies far from those.
+        total = torch.zeros_like(latent)
+        for stage in _stages(codec):
+            total += stage.up(F.normalize(stage.down(latent - total), dim=-1) * stage.scale)
+        return total
+
+    return _encoded(codec, PaddedAudio.checked(audio, sample_rate, lengths, layout, codec.model), unrounded)
 
 
 def continuous_latent(
     codec: Codec, audio: Audio, sample_rate: int, *, layout: str | Layout | None = None
 ) -> Tensor:
-    """[frames, width]: what the encoder hands to the quantiser."""
-    samples = as_samples(audio)
-    if not samples.size:
+    """[frames, width]: what the encoder hands to the quantiser. `encode_latents` gives one that decodes."""
+    source = Stretch(as_samples(audio), check_sample_rate(sample_rate))
+    if not source.samples.size:
         raise ValueError("the audio has no samples")
-    layout = layout_named(layout or layout_of(len(samples)), len(samples))
-    if len(groups_of(layout)) > 1:
-        raise ValueError(f"continuous_latent takes a layout of one group, and {layout.name} has several")
-    codec = _private_copy(codec)
-    encoder = codec.encoder(sample_rate, layout, codebooks=1)
-    pieces: list[Tensor] = []
-    with _quantiser(codec).register_forward_pre_hook(lambda _, inputs: pieces.append(inputs[0][0].cpu())):
-        # More than a second would be split into chunks, which reach the quantiser in any order.
-        for second in np.split(samples, range(sample_rate, samples.shape[1], sample_rate), 1):
-            encoder.push(second)
-        encoder.flush()
-    return torch.cat(pieces).float()
+    channels, samples = len(source.samples), -(-source.stop * SAMPLE_RATE // source.rate)
+    resampled = Stretch(np.empty((channels, samples), np.float32), SAMPLE_RATE)
+    convert(source, resampled)  # On the host, which takes any rate.
+    layout = layout or layout_of(channels)
+    batch = PaddedAudio.checked(resampled.samples[None], SAMPLE_RATE, None, layout, codec.model)
+    return _encoded(codec, batch, lambda latent: latent).latent[0].cpu()
 
 
-def _private_copy(codec: Codec) -> Codec:
-    """New modules around the same tensors, so that a hook on one sees no other thread's audio."""
-    shared = {id(tensor): tensor for tensor in chain(codec.model.parameters(), codec.model.buffers())}
-    return Codec(copy.deepcopy(codec.model, shared), codec.model_id)
+def _encoded(codec: Codec, audio: PaddedAudio, finish: Callable[[Tensor], Tensor]) -> LatentBatch:
+    """The tokens, and what `finish` makes of the quantiser's input."""
+    codebooks, seen = len(_stages(codec)), threading.local()  # Other threads' audio passes the hook too.
+
+    def encode(chunk: Tensor, state: StreamingState) -> Tensor:
+        tokens = codec.model.encode(chunk, codebooks, state)
+        return torch.cat([tokens, finish(seen.latent)], -1)  # A float holds any token exactly.
+
+    with _quantiser(codec).register_forward_pre_hook(lambda _, inputs: setattr(seen, "latent", inputs[0])):
+        tokens, latent = map_frames(codec.model, audio, encode).tensor_split([codebooks], 1)
+    return LatentBatch(tokens.long(), latent.where(tokens[:, :1] != PAD, 0).mT.contiguous())
 
 
 @torch.no_grad()
-def _vectors(codec: Codec, codebook: int, tokens: Tensor) -> Tensor:
-    stage = cast(Stage, _quantiser(codec).stages[codebook])
-    return stage.vector(tokens.to(codec.model.device) % len(stage.codebook)).cpu()
+def _vectors(stage: Stage, tokens: Tensor) -> Tensor:
+    return stage.vector(tokens % len(stage.codebook))
+
+
+def _stages(codec: Codec) -> list[Stage]:
+    return cast(list[Stage], list(_quantiser(codec).stages))
 
 
 def _quantiser(codec: Codec) -> ResidualQuantiser:
