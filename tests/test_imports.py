@@ -11,7 +11,7 @@ LAYERS = [
     "dsp storage",
     "audio container model",
     "codes metadata",
-    "runtime",
+    "packets runtime",
     "streaming",
     "codec",
     "files",

@@ -1,0 +1,125 @@
+"""Consecutive frames to a packet's bytes and back. docs/live.md has the specification."""
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from vcnac.codes import checked_tokens
+from vcnac.container.packing import _from_bits, _to_bits
+from vcnac.dsp import rates
+from vcnac.dsp.rates import CODEBOOK_CEILING, PAD, counts_of, frame_bits
+from vcnac.layouts import MONO
+
+Packet = bytes | bytearray | memoryview
+
+MAX_FRAMES = 255
+"""In one packet, counting each group's."""
+MAX_GROUPS = 64
+HEADER_BYTES = 2
+COUNT_BITS = CODEBOOK_CEILING.bit_length()
+REDUNDANT, LISTED = 0b10, 0b11
+"""A header's first two bits. Any other is of the even form."""
+
+
+def pack(tokens: Tensor | ArrayLike) -> bytes:
+    """Tokens, shaped as in `Codes`, to a packet. It states no time, layout or model."""
+    return _written(checked_frames(tokens))
+
+
+def unpack(data: Packet) -> Tensor:
+    """A packet's tokens, shaped as in `Codes`, with as many codebooks as its longest frame."""
+    tokens = _read(data)
+    return torch.from_numpy(tokens.reshape(rates.token_shape(*tokens.shape)))
+
+
+def cut(data: Packet, codebooks: int) -> bytes:
+    """The packet with at most so many tokens in each frame."""
+    rates.check_codebooks(codebooks)
+    return _written(_read(data)[:, :codebooks])
+
+
+def checked_frames(tokens: Tensor | ArrayLike) -> np.ndarray:
+    """As [groups, codebooks, frames], whatever the layout."""
+    array = tokens.numpy(force=True) if isinstance(tokens, Tensor) else np.asarray(tokens)
+    groups = array if array.ndim == 3 else array[None]
+    if not 1 <= len(groups) <= MAX_GROUPS:
+        raise ValueError(f"a packet holds 1 to {MAX_GROUPS} groups, not {len(groups)}")
+    checked = np.stack([checked_tokens(group, MONO).numpy() for group in groups])
+    rates.check_codebooks(checked.shape[1])
+    return checked
+
+
+def _written(tokens: np.ndarray) -> bytes:
+    counts = counts_of(tokens).T
+    _check_size(*counts.shape)
+    codebooks = max(1, counts.max()) if counts.size else tokens.shape[1]
+    in_order = tokens[:, :codebooks].transpose(2, 0, 1)
+    return _header(counts, codebooks) + _to_bits(in_order, _widths(counts, codebooks))
+
+
+def _header(counts: np.ndarray, codebooks: int) -> bytes:
+    """The first form that can state `counts` [frames, groups]."""
+    frames, groups = counts.shape
+    if groups == 1 and (counts == codebooks).all():
+        return int((codebooks - 1) << 5 | frames % 32).to_bytes(HEADER_BYTES)
+    if groups == 1 and 2 <= frames <= 9:
+        repeated, *others, last = counts[:, 0].tolist()
+        if 1 <= last <= 64 and 1 <= repeated <= 32 and set(others) <= {repeated}:
+            return int(REDUNDANT << 14 | (last - 1) << 8 | (repeated - 1) << 3 | frames - 2).to_bytes(
+                HEADER_BYTES
+            )
+    header = (LISTED << 14 | (groups - 1) << 8 | frames).to_bytes(HEADER_BYTES)
+    return header + _to_bits(counts, np.array(COUNT_BITS))
+
+
+def _read(data: Packet) -> np.ndarray:
+    if not isinstance(data, Packet):
+        raise ValueError(f"a packet must be bytes, not {type(data).__name__}")
+    data = bytes(data)
+    counts, codebooks, start = _read_header(data)
+    widths = _widths(counts, codebooks)
+    if (size := start + -(-int(widths.sum()) // 8)) != len(data):
+        raise ValueError(f"the packet has {len(data)} bytes, but its header calls for {size}")
+    tokens = np.where(widths, _from_bits(lambda _: data[start:], widths), PAD)
+    tokens = np.ascontiguousarray(tokens.transpose(1, 2, 0))
+    if _written(tokens) != data:
+        raise ValueError("the packet is damaged: its header or its spare bits do not suit its tokens")
+    return tokens
+
+
+def _read_header(data: bytes) -> tuple[np.ndarray, int, int]:
+    """The counts [frames, groups], the codebooks, and the byte at which the tokens start."""
+    header, start = int.from_bytes(_first(data, HEADER_BYTES)), HEADER_BYTES
+    if header >> 14 == REDUNDANT:
+        counts = np.array([[(header >> 3 & 31) + 1]] * ((header & 7) + 1) + [[(header >> 8 & 63) + 1]])
+    elif header >> 14 == LISTED:
+        frames, groups = header & 255, (header >> 8 & 63) + 1
+        _check_size(frames, groups)
+        start += -(-frames * groups * COUNT_BITS // 8)
+        counts = _from_bits(
+            lambda _: _first(data, start)[HEADER_BYTES:], np.full((frames, groups), COUNT_BITS)
+        )
+    else:
+        codebooks = (header >> 5) + 1
+        frames = 8 * (len(data) - start) // frame_bits(codebooks)
+        _check_size(frames, 1)
+        return np.full((frames, 1), codebooks), codebooks, start
+    codebooks = int(counts.max(initial=1))
+    rates.check_codebooks(codebooks)
+    return counts, codebooks, start
+
+
+def _first(data: bytes, size: int) -> bytes:
+    if len(data) < size:
+        raise ValueError(f"the packet has {len(data)} bytes, and ends within its header")
+    return data[:size]
+
+
+def _check_size(frames: int, groups: int) -> None:
+    if frames * groups > MAX_FRAMES:
+        raise ValueError(f"a packet holds at most {MAX_FRAMES} frames over all groups, not {frames * groups}")
+
+
+def _widths(counts: np.ndarray, codebooks: int) -> np.ndarray:
+    return (np.arange(codebooks) < counts[..., None]) * rates.token_bits(codebooks)
