@@ -105,13 +105,6 @@ def test_a_flushed_stream_takes_no_more(codec):
         encoder.push(speech(0.1))
 
 
-def test_a_stream_keeps_its_number_of_codebooks(codec):
-    decoder = codec.decoder(RATE, "mono")
-    decoder.push(np.zeros((26, 1), int))
-    with pytest.raises(ValueError, match="26 codebooks, not 13"):
-        decoder.push(np.zeros((13, 1), int))
-
-
 def test_an_interrupted_stream_refuses_to_go_on(codec, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt

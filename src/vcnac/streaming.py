@@ -1,9 +1,11 @@
 """Coding in pieces of any size. Files go through these two classes as well."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby, zip_longest
 
 import numpy as np
 import torch
@@ -12,12 +14,13 @@ from torch import Tensor
 
 from vcnac.codes import check_decodable, checked_tokens
 from vcnac.dsp import rates
+from vcnac.dsp.padding import concatenated
 from vcnac.dsp.samples import MAX_PEAK, as_samples, check_channels, check_peak, peak_of
 from vcnac.layouts import Layout
 from vcnac.model.base import Model
 from vcnac.model.state import POSITION
-from vcnac.runtime import chunks
 from vcnac.runtime.batches import BatchItem, CodingBatch, DecodingBatch, EncodingBatch
+from vcnac.runtime.joining import run_joined
 from vcnac.runtime.rate_control import rate_control
 from vcnac.runtime.resampling import Stretch
 from vcnac.runtime.routes import encoding_items, rendering_of
@@ -26,35 +29,71 @@ DEFAULT_GATHER = 5
 """Frames that a stream waits for, since much of the cost of a call of the model is fixed."""
 
 
-class _Stream:
-    def __init__(self, model: Model, sample_rate: int, gather: int, effort: int = 1) -> None:
+def step(streams: Iterable["StreamEncoder | StreamDecoder"]) -> list[Tensor]:
+    """What `push` would return for all that each stream has been fed. Like ones share a call of the model."""
+    return _advance(list(streams))
+
+
+def _advance(streams: list["_Stream"], is_last: bool = False) -> list[Tensor]:
+    if len(set(streams)) < len(streams) or len({stream._model for stream in streams}) > 1:
+        raise ValueError("streams that step together must come from one codec, and be named once each")
+    for stream in streams:
+        stream._check_open()
+    for stream in streams:
+        stream._ended = "was interrupted"  # It stays so if the model's history is left half made.
+    work = [stream._work(is_last) for stream in streams]
+    for turn in zip_longest(*(each.turns for each in work), fillvalue=()):
+        run_joined(chain.from_iterable(turn))
+    for stream in streams:
+        stream._ended = "has been flushed" if is_last else ""
+    return [torch.from_numpy(each.result()) for each in work]
+
+
+@dataclass(frozen=True)
+class _Work:
+    turns: list[list[CodingBatch]]
+    """Each must wait for the one before."""
+    result: Callable[[], np.ndarray]
+
+
+class _Stream(ABC):
+    def __init__(self, model: Model, sample_rate: int, layout: Layout, gather: int) -> None:
         if not isinstance(gather, int | np.integer) or gather < 1:
             raise ValueError(f"gather must be a whole number of frames, 1 or more, not {gather!r}")
-        self._model = model
+        self._model, self._layout = model, layout
         self._states: dict[int, dict[str, Tensor]] = {}
         """Groups with the same number of channels share a batch, and so its state."""
         self._rate, self._gather = rates.check_sample_rate(sample_rate), gather
-        self._chunk_size = chunks.chunk_size(model, effort)
         self._frames_done = 0
         self._ended = ""
         """Why the stream takes no more, once that is so."""
+
+    def flush(self) -> Tensor:
+        """Ends the stream, and returns the rest of its frames or audio."""
+        return _advance([self], is_last=True)[0]
+
+    @abstractmethod
+    def _work(self, is_last: bool) -> _Work:
+        """Takes all that is due from what has been fed."""
 
     def _check_open(self) -> None:
         if self._ended:
             raise ValueError(f"this stream {self._ended}; start a new one")
 
-    def _end(self) -> None:
-        self._ended = "has been flushed"
-
-    def _run(self, items: list[BatchItem], frame: int, batch_of: Callable[..., CodingBatch]) -> None:
-        self._ended = "was interrupted"  # It stays so if the model's history is left half made.
-        frames, batches = range(self._frames_done, frame), {}
-        for channels in {item.route.channels for item in items}:
-            alike = [item for item in items if item.route.channels == channels]
-            batches[channels] = batch_of(self._model, alike, frames, self._states.get(channels, {}))
-        chunks.run(batches.values(), self._chunk_size, self._model.device)
-        self._states = {channels: dict(batch.state) for channels, batch in batches.items()}
-        self._frames_done, self._ended = frame, ""
+    def _turn(
+        self, items: list[BatchItem], frames: int, batch_of: Callable[..., CodingBatch]
+    ) -> list[CodingBatch]:
+        """The batches for the next so many frames."""
+        first, self._frames_done = self._frames_done, self._frames_done + frames
+        return [
+            batch_of(
+                self._model,
+                [item for item in items if item.route.channels == channels],
+                range(first, self._frames_done),
+                self._states.setdefault(channels, {}),
+            )
+            for channels in {item.route.channels for item in items}
+        ]
 
 
 class _HeldAudio:
@@ -66,12 +105,8 @@ class _HeldAudio:
         self._samples = 0
 
     def add(self, samples: np.ndarray) -> None:
-        self._pieces.append(samples)
+        self._pieces.append(samples.astype(np.float32))  # A copy, since the caller may reuse its buffer.
         self._samples += samples.shape[1]
-
-    def keep_last(self) -> None:
-        """The caller may reuse its buffer."""
-        self._pieces[-1] = self._pieces[-1].copy()
 
     def frames(self, has_ended: bool = False) -> int:
         """How many can be coded, from the stream's start."""
@@ -81,7 +116,7 @@ class _HeldAudio:
 
     def take_to(self, frame: int) -> Stretch:
         """All that is held. Afterwards, only what `frame` and later ones need is."""
-        held = np.concatenate(self._pieces, 1, dtype=np.float32)
+        held = np.concatenate(self._pieces, 1)
         audio = Stretch(held, self._rate, self._samples - held.shape[1])
         needed = EncodingBatch.first_sample_needed(self._model, frame, self._rate)
         self._pieces = [audio.part(needed, audio.stop).samples.copy()]
@@ -95,12 +130,30 @@ class StreamEncoder(_Stream):
         self, model: Model, sample_rate: int, layout: Layout, rate: rates.Rate, effort: int, gather: int
     ) -> None:
         self._control = rate_control(model, layout, rate)
+        self._control_start = 0
+        """The frame from which it has been in charge."""
         rates.check_effort(effort)
-        super().__init__(model, sample_rate, gather, effort)
-        self._layout, self._effort = layout, effort
+        super().__init__(model, sample_rate, layout, gather)
+        self._effort = effort
         self._held = _HeldAudio(model, self._rate, layout)
-        self.codebooks, self.varies = self._control.codebooks, self._control.varies
-        """The codebooks in what it returns, and whether frames may end early, in PAD."""
+        self._is_vbr = rate.vbr
+
+    @property
+    def codebooks(self) -> int:
+        """The rows of what it returns."""
+        return self._control.codebooks
+
+    @property
+    def varies(self) -> bool:
+        """Whether frames may end early, in PAD."""
+        return self._control.varies
+
+    def set_rate(self, codebooks: int | None = None, *, bitrate: float | None = None) -> None:
+        """For every frame that has not been returned yet."""
+        if self._is_vbr:
+            raise ValueError("a variable rate is planned far ahead, and cannot be changed; leave out vbr")
+        self._control = rate_control(self._model, self._layout, rates.Rate(bitrate, codebooks))
+        self._control_start = self._frames_done
 
     def survey(self, blocks: Iterable[np.ndarray]) -> None:
         """Hears the whole stream before the first `push`. A variable rate then need not look ahead."""
@@ -113,34 +166,29 @@ class StreamEncoder(_Stream):
 
     def push(self, audio: Tensor | ArrayLike) -> Tensor:
         """Audio [channels, samples], or [samples] for mono, to the frames ready, shaped as in `Codes`."""
+        self.feed(audio)
+        return step([self])[0]
+
+    def feed(self, audio: Tensor | ArrayLike) -> None:
+        """Takes audio as `push` does, and keeps it for `step`."""
         self._check_open()
         samples = as_samples(audio)
         check_channels(samples, self._layout)
         check_peak(peak_of(samples))
         self._held.add(samples)
-        heard = self._held.frames()
-        if (ready := heard - self._control.look_ahead) - self._frames_done < self._gather:
-            self._held.keep_last()
+
+    def _work(self, is_last: bool) -> _Work:
+        heard = self._held.frames(has_ended=is_last)
+        ready = heard if is_last else heard - self._control.look_ahead
+        if not is_last and ready - self._frames_done < self._gather:
             shape = rates.token_shape(self._control.groups, self.codebooks, 0)
-            return torch.zeros(shape, dtype=torch.long, device="cpu")
-        return self._encode_to(ready, heard)
-
-    def flush(self) -> Tensor:
-        """Ends the stream, and returns its last frames."""
-        self._check_open()
-        frames = self._held.frames(has_ended=True)
-        tokens = self._encode_to(frames, frames)
-        self._end()
-        return tokens
-
-    def _encode_to(self, frame: int, heard: int) -> Tensor:
-        self._ended = "was interrupted"
-        audio = self._held.take_to(frame)
-        tokens = self._control.allot(audio, range(self._frames_done, frame), heard)
-        self._run(
-            encoding_items(audio, tokens, self._layout), frame, partial(EncodingBatch, effort=self._effort)
-        )
-        return torch.from_numpy(tokens).squeeze(0)
+            return _Work([], lambda: np.zeros(shape, np.int64))
+        audio, start = self._held.take_to(ready), self._control_start
+        since = replace(audio, start=audio.start - rates.sample_count(start, self._rate))
+        tokens = self._control.allot(since, range(self._frames_done - start, ready - start), heard - start)
+        items = encoding_items(audio, tokens, self._layout)
+        turn = self._turn(items, tokens.shape[-1], partial(EncodingBatch, effort=self._effort))
+        return _Work([turn], lambda: tokens.reshape(rates.token_shape(*tokens.shape)))
 
 
 class StreamDecoder(_Stream):
@@ -151,45 +199,82 @@ class StreamDecoder(_Stream):
     ) -> None:
         if not isinstance(first_frame, int | np.integer) or not 0 <= first_frame < 2**40:
             raise ValueError(f"the first frame must be a whole number from 0 to 2**40, not {first_frame!r}")
-        super().__init__(model, sample_rate, gather)
-        self._layout, self._channels = layout, output.channels
+        super().__init__(model, sample_rate, layout, gather)
+        self._channels = output.channels
         self._rendering = rendering_of(layout, output, model.renders_layouts)
         for channels, groups in Counter(route.channels for route in self._rendering.routes).items():
             self._states[channels] = {POSITION: torch.full((groups,), int(first_frame), device=model.device)}
-        self._held: np.ndarray | None = None
+        self._held: list[np.ndarray] = []
+        self._stand_in = np.zeros(self._shape(1), np.int64)
+        """What a model that cannot conceal is given for a lost frame: the last one once, and then silence."""
 
     def push(self, tokens: Tensor | ArrayLike) -> Tensor:
-        """Tokens, shaped as in `Codes`, to audio [channels, samples ready]."""
+        """Tokens, shaped as in `Codes` and of any number of codebooks, to audio [channels, samples ready]."""
+        self.feed(tokens)
+        return step([self])[0]
+
+    def conceal(self, frames: int = 1) -> Tensor:
+        """In place of `push`, for frames that never came."""
+        self.feed_lost(frames)
+        return step([self])[0]
+
+    def feed(self, tokens: Tensor | ArrayLike) -> None:
+        """Takes tokens as `push` does, and keeps them for `step`."""
         self._check_open()
-        tokens = checked_tokens(tokens, self._layout)
-        check_decodable(tokens, self._model)
-        new = tokens.numpy(force=True)
-        held = new[..., :0] if self._held is None else self._held
-        if held.shape[-2] != new.shape[-2]:
-            raise ValueError(f"this stream has {held.shape[-2]} codebooks, not {new.shape[-2]}")
-        self._held = held = np.concatenate([held, new], -1)
-        if held.shape[-1] < self._gather:
-            return self._no_audio()
-        frame = self._frames_done + held.shape[-1]
-        return self._decode_to(held, frame, DecodingBatch.samples_ready(self._model, frame, self._rate))
+        tokens = checked_tokens(tokens, self._layout).cpu()
+        runs = [tokens] if self._model.varies_counts else _even_runs(tokens)
+        for run in runs:
+            if run.shape[-2]:
+                check_decodable(run, self._model)
+        for run in runs:
+            self._hold(run.numpy().copy())
 
-    def flush(self) -> Tensor:
-        """Ends the stream, and returns the rest of its audio."""
-        self._check_open()
-        audio = self._no_audio()
-        if self._held is not None:
-            frames = self._frames_done + self._held.shape[-1]
-            closed = frames + DecodingBatch.closing_frames(self._model, self._rate)
-            audio = self._decode_to(self._held, closed, rates.sample_count(frames, self._rate))
-        self._end()
-        return audio
+    def feed_lost(self, frames: int = 1) -> None:
+        """Takes lost frames as `conceal` does, and keeps them for `step`."""
+        if not rates.is_whole(frames) or frames < 0:
+            raise ValueError(f"frames must be a whole number, 0 or more, not {frames!r}")
+        self.feed(np.full(self._shape(frames), rates.PAD))
 
-    def _decode_to(self, tokens: np.ndarray, frame: int, sample: int) -> Tensor:
-        done = DecodingBatch.samples_ready(self._model, self._frames_done, self._rate)
-        room = self._rendering.blank(self._rate, done, sample - done)
-        self._run(self._rendering.items(room, tokens), frame, DecodingBatch)
-        self._held = tokens[..., :0]
-        return torch.from_numpy(self._rendering.output(room))
+    def _hold(self, run: np.ndarray) -> None:
+        if not run.shape[-1]:
+            return
+        if run.shape[-2]:
+            self._stand_in = run[..., -1:]
+        else:
+            silence = np.zeros_like(self._stand_in)
+            run = np.concatenate([self._stand_in, silence.repeat(run.shape[-1] - 1, -1)], -1)
+            self._stand_in = silence
+        self._held.append(run)
 
-    def _no_audio(self) -> Tensor:
-        return torch.zeros(self._channels, 0, dtype=torch.float32, device="cpu")
+    def _work(self, is_last: bool) -> _Work:
+        frames = self._frames_done + sum(run.shape[-1] for run in self._held)
+        if not is_last and frames - self._frames_done < self._gather:
+            return _Work([], lambda: np.zeros((self._channels, 0), np.float32))
+        ready = partial(DecodingBatch.samples_ready, self._model, rate=self._rate)
+        start = ready(self._frames_done)
+        stop = rates.sample_count(frames, self._rate) if is_last else ready(frames)
+        room = self._rendering.blank(self._rate, start, stop - start)
+
+        held, self._held = self._held or [self._stand_in[..., :0]], []
+        alike = groupby(held, lambda run: self._model.varies_counts or run.shape[-2])
+        runs = [concatenated(list(pieces)) for _, pieces in alike]
+        lengths = [run.shape[-1] for run in runs]
+        if is_last:
+            lengths[-1] += DecodingBatch.closing_frames(self._model, self._rate)
+        turns = [
+            self._turn(self._rendering.items(room, run), length, DecodingBatch)
+            for run, length in zip(runs, lengths, strict=True)
+        ]
+        return _Work(turns, partial(self._rendering.output, room))
+
+    def _shape(self, frames: int) -> tuple[int, ...]:
+        return rates.token_shape(len(self._rendering.routes), 1, frames)
+
+
+def _even_runs(tokens: Tensor) -> list[Tensor]:
+    """Each stretch of frames with one count, without its PAD. Lost frames have no rows."""
+    counts = torch.atleast_2d(rates.counts_of(tokens)).amax(0)
+    counts, lengths = counts.unique_consecutive(return_counts=True)
+    return [
+        run[..., :count, :] for count, run in zip(counts, tokens.split(lengths.tolist(), -1), strict=True)
+    ]
