@@ -83,9 +83,11 @@ def feed_stdin(monkeypatch, data):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Pipe(data))))
 
 
-def clip(name, layout=MONO, seconds=0.3, rate=16_000, level=0.2):
-    """Writes a low tone, the same in every channel."""
+def clip(name, layout=MONO, seconds=0.3, rate=16_000, level=0.2, is_cut=True):
+    """Writes a low tone, the same in every channel. Unless it `is_cut`, there is silence at its edges."""
     wave = level * np.sin(2 * np.pi * 110 * np.arange(round(seconds * rate)) / rate + 1)
+    if not is_cut:
+        wave[: rate // 40] = wave[-rate // 40 :] = 0
     audio = np.tile(wave, (layout.channels, 1)).astype(np.float32)
     write_audio(name, audio, rate, layout)
     return audio
@@ -118,7 +120,7 @@ def test_a_round_trip_keeps_layout_rate_and_length(run, layout, rate, samples):
 
 
 def test_files_hold_what_the_python_api_gives(run, codec, tmp_path):
-    audio = clip("a.wav", STEREO, 1.3)
+    audio = clip("a.wav", STEREO, 1.3, is_cut=False)
     run("encode a.wav --bitrate 4")
     run("decode a.vcn -o b.wav")
     tokens = np.concatenate(list(container.Reader(io.BytesIO((tmp_path / "a.vcn").read_bytes())).tokens()), 1)
@@ -129,7 +131,7 @@ def test_files_hold_what_the_python_api_gives(run, codec, tmp_path):
 
 def test_a_file_of_several_steps_has_no_seams(run, codec, monkeypatch, tmp_path):
     monkeypatch.setattr(job, "FILE_STEP_SECONDS", 2)
-    audio = clip("a.wav", seconds=4.5, rate=22_050)
+    audio = clip("a.wav", seconds=4.5, rate=22_050, is_cut=False)
     run("encode a.wav")
     run("decode a.vcn -o b.wav")
     tokens = np.concatenate(list(container.Reader(io.BytesIO((tmp_path / "a.vcn").read_bytes())).tokens()), 1)
@@ -162,7 +164,7 @@ def test_output_layout_rate_and_depth_can_be_chosen(run):
 
 
 def test_a_loud_downmix_is_turned_down_rather_than_clipped(run):
-    clip("a.wav", SURROUND, level=8)  # Past full scale however faithful the weights are.
+    clip("a.wav", SURROUND, level=8, is_cut=False)  # Past full scale however faithful the weights are.
     run("encode a.wav")
     run("decode a.vcn -o six.wav")
     run("decode a.vcn -o plain.wav --layout stereo --keep-level")
@@ -495,7 +497,7 @@ def test_a_failure_leaves_the_old_output_even_with_force(run, refuses, tmp_path)
 
 
 def test_each_file_of_a_folder_is_decoded_by_its_own_model(run, refuses, tiny_model, tmp_path):
-    clip("a.wav", seconds=0.1)
+    clip("a.wav", seconds=0.1, is_cut=False)
     codecs = {"first": vcnac.load("v1"), "own": vcnac.load(tiny_model)}
     run("encode a.wav -o coded/first.vcn --model v1")
     run(f"encode a.wav -o coded/own.vcn --model {tiny_model}")
@@ -531,8 +533,8 @@ def test_damage_is_located_and_recovery_keeps_the_timing(run, refuses, tmp_path)
     data = bytearray((tmp_path / "a.vcn").read_bytes())
     data[1500] ^= 4
     (tmp_path / "a.vcn").write_bytes(data)
-    refuses("decode a.vcn -o b.wav", "at byte 1106 (1.00 s); --recover")
-    refuses("info a.vcn", "at byte 1106 (1.00 s)")
+    refuses("decode a.vcn -o b.wav", "at byte 1120 (1.00 s); --recover")
+    refuses("info a.vcn", "at byte 1120 (1.00 s)")
     assert "1.00 s to 2.00 s is lost" in run("decode a.vcn -o b.wav --recover")[1]
     decoded = samples_of("b.wav")
     assert decoded.shape == audio.shape

@@ -14,7 +14,7 @@ from vcnac.container.records import block_bytes
 from vcnac.dsp.rates import FRAME_RATE, PAD, bitrate_of, token_bits
 from vcnac.layouts import LAYOUTS, STEREO, layout_named
 
-HEADER_BYTES, END_BYTES = 47, 23
+HEADER_BYTES, END_BYTES = 45, 31
 MODEL = "00112233445566778899aabbccddeeff"
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
@@ -73,9 +73,7 @@ VARYING = replace(HEADER, layout=LAYOUTS["7.1"], codebooks=110, varies=True)
 def test_the_bytes_are_those_of_the_specification():
     page = (Path(__file__).parents[1] / "docs/format.md").read_text()
     example = bytes.fromhex(" ".join(line[:48] for line in page.split("```")[-2].splitlines()))
-    header = (
-        b"\x89VCN\2\1" + struct.pack("<HIBQBB", 2, 8000, 0, 3, 0, 0) + bytes.fromhex(MODEL) + b"\x15\0\0\0"
-    )
+    header = b"\x89VCN\2\1" + struct.pack("<HIBQ", 2, 8000, 0, 3) + bytes.fromhex(MODEL) + b"\x15\0\0\0"
     payload = bytes([0b1010_0000, 0b10_01_0000]) + int(
         f"{16383:014b}{1:012b}{2:014b}{4095:012b}{5:014b}000000", 2
     ).to_bytes(9)
@@ -83,7 +81,7 @@ def test_the_bytes_are_those_of_the_specification():
         sealed(header)
         + sealed(b'tags\x09\0\0\0{"a":"b"}', header)
         + sealed(b"\xb7B" + struct.pack("<IH", 0, 3) + payload, header)
-        + sealed(b"\xb7E" + struct.pack("<QQB", 641, 91, 0), header)
+        + sealed(b"\xb7E" + struct.pack("<QQB8x", 641, 89, 0), header)
     )
     file, tokens = io.BytesIO(), [[16383, 2, 5], [1, 4095, PAD]]
     writer = Writer(file, Header(MODEL, STEREO, 8000, 2, {"a": "b"}, varies=True))
@@ -107,8 +105,6 @@ def test_the_bytes_are_those_of_the_specification():
             st.builds(Picture, st.binary(), st.dictionaries(st.text(), st.text(), max_size=1)), max_size=2
         ),
         varies=st.booleans(),
-        lead_in=st.integers(0, 3),
-        lead_out=st.integers(0, 3),
     ),
     seconds=st.floats(0, 25) | st.integers(0, 4),
     piece=st.integers(1, 99),
@@ -181,6 +177,17 @@ def test_a_bounded_source_is_known_at_once_in_a_file_and_at_the_end_of_a_pipe():
     Writer(file := io.BytesIO(), HEADER).finish(0, bounded=True)
     assert Reader(io.BytesIO(file.getvalue())).bounded and load(file.getvalue(), Pipe)[1].bounded
     assert not load(DATA)[1].bounded
+
+
+def test_the_edges_samples_travel_and_survive_recovery():
+    header = replace(HEADER, first_samples=bytearray(b"12345678"))
+    writer = Writer(file := io.BytesIO(), header)
+    writer.write(TOKENS)
+    writer.finish(SAMPLES, last_samples=b"abcdefgh")
+    reader = load(recover(file.getvalue().replace(b"\xb7B", b"??", 1))[0], Pipe)[1]
+    assert (reader.header, reader.last_samples) == (header, b"abcdefgh")
+    with pytest.raises(DamagedFileError):
+        load(make(replace(HEADER, first_samples=bytearray(3)), SAMPLES)[0])
 
 
 def test_a_version_1_file_is_sought_in_and_recovered():
@@ -322,7 +329,7 @@ def test_a_cut_file_recovers_up_to_the_cut_and_a_whole_one_is_left_alone():
         (13, b"\0", "not supported"),
         (13, b"\3\0\4", "not supported"),
         (4, b"\3", "version 3"),
-        (39, b"\xff" * 4, "limit"),
+        (37, b"\xff" * 4, "limit"),
     ],
 )
 def test_claims_beyond_the_limits_are_refused_despite_a_good_checksum(offset, value, message):
@@ -335,7 +342,7 @@ def test_claims_beyond_the_limits_are_refused_despite_a_good_checksum(offset, va
     "tags", [b"[]", b'{"a":1}', b'{"a":"\\ud800"}', b"\xff", b"[" * 99_999], ids=range(5)
 )
 def test_tags_that_are_not_an_object_of_text_are_refused(tags):
-    fields = DATA[:39] + struct.pack("<I", len(tags) + 12)
+    fields = DATA[:37] + struct.pack("<I", len(tags) + 12)
     with pytest.raises(DamagedFileError, match="tags"):
         Reader(io.BytesIO(sealed(fields) + sealed(b"tags" + struct.pack("<I", len(tags)) + tags, fields)))
 
@@ -343,7 +350,7 @@ def test_tags_that_are_not_an_object_of_text_are_refused(tags):
 def test_a_huge_claimed_length_is_neither_believed_nor_filled_with_silence():
     samples = 2**32 // FRAME_RATE * 8000
     data = DATA[:-END_BYTES] + sealed(
-        b"\xb7E" + struct.pack("<QQB", samples, len(DATA) - END_BYTES, 0), DATA[: HEADER_BYTES - 4]
+        b"\xb7E" + struct.pack("<QQB8x", samples, len(DATA) - END_BYTES, 0), DATA[: HEADER_BYTES - 4]
     )
     assert Reader(io.BytesIO(data)).samples is None
     with pytest.raises(DamagedFileError, match="do not add up"):

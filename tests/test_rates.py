@@ -47,6 +47,7 @@ def allotted(codec, audio, layout, rate, piped=False):
         control.survey(stretch, frames)
     tokens = control.allot(stretch, frames, frames.stop)
     header = container.Header(codec.model_id, layout, RATE, control.codebooks, varies=True)
+    header.first_samples.extend(bytes(header.edge_bytes))
     writer = container.Writer(io.BytesIO(), header)
     writer.write(tokens.reshape(header.shape(-1)))
     writer.finish(stretch.stop)
@@ -90,7 +91,8 @@ def test_groups_share_a_constant_rate_by_need(varying):
 @pytest.mark.parametrize(("layout", "vbr"), [("stereo", True), ("6.1", False), ("ambisonic 1", True)])
 def test_clips_streams_and_files_agree(varying, tmp_path, layout, vbr):
     layout = layout_named(layout)
-    audio = np.tile(clip(2, 0.6), (4, 1))[: layout.channels] * (np.arange(28_800) > 9000)
+    audio = np.tile(clip(2, 0.6), (4, 1))[: layout.channels]
+    audio[:, :9000] = audio[:, -1000:] = 0  # A file would ease an edge that sounds.
     codes = varying.encode(audio, RATE, layout=layout, bitrate=12, vbr=vbr)
     assert codes.counts.shape == (*codes.tokens.shape[:-2], 15) and len(codes.counts.unique()) > 1
     assert codes.bitrate == pytest.approx(12, 0.06)

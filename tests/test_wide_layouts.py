@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from sounds import RATE, speech
 
 import vcnac
-from vcnac import container
 from vcnac.audio import read_audio, write_audio
 from vcnac.files import DecodeOptions, decode_file, encode_file, read_codes
 from vcnac.layouts import MONO, groups_of, layout_named, mix_matrix
@@ -52,7 +51,9 @@ def test_an_ambisonic_source_keeps_its_direction(codec, order, seed):
 def test_a_labelled_file_needs_no_flag_and_comes_back_with_its_label(codec, tmp_path, name):
     layout, source, coded = layout_named(name), tmp_path / "in" / "a.wav", tmp_path / "a.vcn"
     source.parent.mkdir()
-    write_audio(source, np.linspace(0.1, 1, layout.channels)[:, None] * VOICE[:3000], 44_100, layout)
+    write_audio(
+        source, np.linspace(0.1, 1, layout.channels)[:, None] * np.pad(VOICE[:2000], 900), 44_100, layout
+    )
     encode_file(codec, source, coded)
     decode_file(codec, coded, tmp_path / "b.wav")
     audio, _, label = read_audio(tmp_path / "b.wav")
@@ -82,17 +83,3 @@ def test_b_format_is_known_by_its_guid_and_converts_to_ambix_and_back(codec, sha
         and (tmp_path / "b.amb").read_bytes().count(source.read_bytes()[48:60]) == 1
     )
     np.testing.assert_allclose(ambix, [2**0.5 * w, y, z, x], atol=1e-4)
-
-
-@pytest.mark.parametrize("start", [0, 0.1])
-def test_a_lead_in_and_lead_out_are_decoded_and_dropped(codec, tmp_path, start):
-    codes = codec.encode(speech(0.6), RATE)
-    with (tmp_path / "a.vcn").open("wb") as file:
-        writer = container.Writer(
-            file, container.Header(codec.model_id, MONO, RATE, 26, lead_in=2, lead_out=3)
-        )
-        writer.write(codes.tokens.numpy())
-        writer.finish(19_000)
-    decode_file(codec, tmp_path / "a.vcn", tmp_path / "a.wav", DecodeOptions(start=start))
-    wanted = codec.decode(codes)[:, 3840 + round(start * RATE) : 3840 + 19_000]
-    np.testing.assert_allclose(read_audio(tmp_path / "a.wav")[0], wanted, atol=1e-4)

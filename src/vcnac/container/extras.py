@@ -1,4 +1,4 @@
-"""What travels with the audio, to and from bytes: tags, details and pictures. See docs/format.md."""
+"""What travels with the audio, to and from bytes: tags, pictures and the like. See docs/format.md."""
 
 import json
 import struct
@@ -11,7 +11,7 @@ MAX_JSON_BYTES = 1 << 20
 MAX_PARTS = 1024
 
 _PART = struct.Struct("<4sI")  # kind, bytes of content
-_TAGS, _DETAILS, _PICTURE = b"tags", b"json", b"pict"
+_TAGS, _DETAILS, _PICTURE, _EDGE = b"tags", b"json", b"pict", b"edge"
 
 
 class TagsTooLargeError(ValueError):
@@ -22,8 +22,9 @@ def format_extras(header: Header) -> list[bytes]:
     """Each part, still without its checksum."""
     parts = [(kind, _json(text)) for kind, text in [(_TAGS, header.tags), (_DETAILS, header.details)] if text]
     parts += [(_PICTURE, _json(picture.facts) + b"\0" + picture.data) for picture in header.pictures]
+    parts += [(_EDGE, bytes(header.first_samples))] if header.first_samples else []
     if len(parts) > MAX_PARTS:
-        raise TagsTooLargeError(f"there are {len(header.pictures)} pictures; the limit is {MAX_PARTS - 2}")
+        raise TagsTooLargeError(f"there are {len(header.pictures)} pictures; the limit is {MAX_PARTS - 3}")
     _check_size(sum(_PART.size + len(content) + CHECKSUM_BYTES for _, content in parts), MAX_EXTRA_BYTES)
     return [_PART.pack(kind, len(content)) + content for kind, content in parts]
 
@@ -53,7 +54,9 @@ def parse_extras(data: bytes, preamble: Preamble) -> bool:
             elif kind == _PICTURE:
                 facts, image = content.split(b"\0", 1)
                 header.pictures.append(Picture(image, _object(facts)))
-            elif kind is None:
+            elif kind == _EDGE and len(content) == header.edge_bytes:
+                header.first_samples[:] = content
+            elif kind in (None, _EDGE):
                 is_whole = False
         except (ValueError, TypeError, RecursionError):
             is_whole = False

@@ -14,13 +14,12 @@ MAGIC = b"\x89VCN"
 VERSION = 2
 CHECKSUM_BYTES = 4
 MAX_EXTRA_BYTES = 1 << 26
-MAX_LEAD_FRAMES = 255
 
 _FIELDS = {
     # magic, version, codebooks, rate, layout, model, bytes of tags
     1: struct.Struct("<4sBBI10s16sI"),
-    # magic, version, flags, codebooks, rate, kind, channels, lead-in, lead-out, model, bytes of extras
-    2: struct.Struct("<4sBBHIBQBB16sI"),
+    # magic, version, flags, codebooks, rate, kind, channels, model, bytes of extras
+    2: struct.Struct("<4sBBHIBQ16sI"),
 }
 HEADER_BYTES = {version: fields.size + CHECKSUM_BYTES for version, fields in _FIELDS.items()}
 _KINDS = (Kind.SPEAKERS, Kind.DISCRETE, Kind.AMBISONIC, Kind.B_FORMAT)
@@ -51,21 +50,22 @@ class Header:
     """Any JSON that travels with the audio, such as its chapters."""
     pictures: list[Picture] = field(default_factory=list)
     varies: bool = False
-    lead_in: int = 0
-    """Frames before the audio's own, which are decoded and dropped. `lead_out` comes after."""
-    lead_out: int = 0
+    first_samples: bytearray = field(default_factory=bytearray)
+    """The source's first two in each channel, as `edge_bytes` bytes, if the audio was eased in from them."""
 
     def __post_init__(self) -> None:
         rates.check_sample_rate(self.sample_rate)
         rates.check_codebooks(self.codebooks, rates.CODEBOOK_CEILING)
         if len(bytes.fromhex(self.model_id)) != 16:
             raise ValueError(f"a model's id is 32 hex digits, not {self.model_id!r}")
-        if not all(0 <= frames <= MAX_LEAD_FRAMES for frames in (self.lead_in, self.lead_out)):
-            raise ValueError(f"a lead-in or lead-out has 0 to {MAX_LEAD_FRAMES} frames")
 
     @property
     def groups(self) -> int:
         return len(groups_of(self.layout))
+
+    @property
+    def edge_bytes(self) -> int:
+        return 4 * self.layout.channels
 
     @property
     def block_frames(self) -> int:
@@ -79,7 +79,7 @@ class Header:
 
     def frames_for(self, samples: int) -> int:
         """The frames in a file of so much audio."""
-        return self.lead_in + rates.frame_count(samples, self.sample_rate) + self.lead_out
+        return rates.frame_count(samples, self.sample_rate)
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,7 @@ def format_header(header: Header, extra_bytes: int) -> bytes:
         _KINDS.index(layout.kind),
         channels,
     )
-    rest = header.lead_in, header.lead_out, bytes.fromhex(header.model_id), extra_bytes
-    return sealed(_FIELDS[VERSION].pack(MAGIC, VERSION, *coding, *rest))
+    return sealed(_FIELDS[VERSION].pack(MAGIC, VERSION, *coding, bytes.fromhex(header.model_id), extra_bytes))
 
 
 def header_length(start: bytes) -> int:
@@ -135,13 +134,10 @@ def parse_header(data: bytes) -> Preamble:
         codebooks, rate, name = fields
         header = Header(model.hex(), layout_named(name.rstrip(b"\0").decode("latin-1")), rate, codebooks)
     else:
-        flags, codebooks, rate, kind, channels, lead_in, lead_out = fields
+        flags, codebooks, rate, kind, channels = fields
         if flags & ~_VARIES:
             raise ValueError(f"byte 5 has the flags {flags:#04x}, which only a later vcnac reads")
-        layout = _layout(kind, channels)
-        header = Header(
-            model.hex(), layout, rate, codebooks, varies=bool(flags), lead_in=lead_in, lead_out=lead_out
-        )
+        header = Header(model.hex(), _layout(kind, channels), rate, codebooks, varies=bool(flags))
     return Preamble(header, version, extra_bytes, zlib.crc32(data[: length - CHECKSUM_BYTES]))
 
 

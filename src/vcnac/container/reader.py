@@ -9,7 +9,7 @@ import numpy as np
 from vcnac.container import records
 from vcnac.container.extras import parse_extras
 from vcnac.container.header import MAGIC, header_length, parse_header
-from vcnac.container.records import END_BYTES, Block, End, read_up_to
+from vcnac.container.records import Block, End, read_up_to
 from vcnac.dsp.rates import FRAME_RATE, frame_bits
 from vcnac.errors import DamagedFileError
 from vcnac.storage.paths import can_seek
@@ -18,7 +18,7 @@ from vcnac.storage.paths import can_seek
 class Reader:
     """Reads a file or a pipe once, and raises DamagedFileError at the first fault that it meets.
 
-    `samples` and `bounded` are known at once in a whole file that can seek, or else after the last block.
+    What the end record states is known at once in a whole file that can seek, or else after the last block.
     """
 
     def __init__(self, file: BinaryIO) -> None:
@@ -44,12 +44,16 @@ class Reader:
         return self._end is not None and self._end.bounded
 
     @property
+    def last_samples(self) -> bytes:
+        return self._end.last_samples if self._end else b""
+
+    @property
     def bitrate(self) -> float:
         """Of the tokens read so far, in kbit/s."""
         return self._bits_read * FRAME_RATE / (1000 * self._frames_read) if self._frames_read else 0.0
 
     def tokens(self, first_frame: int = 0) -> Iterator[np.ndarray]:
-        """Tokens of `header.shape` from `first_frame` on, a block at a time. A lead-in counts too."""
+        """Tokens of `header.shape` from `first_frame` on, a block at a time."""
         for block in self.blocks(first_frame):
             yield block.tokens(self.header)[..., max(0, first_frame - block.first_frame) :]
 
@@ -68,7 +72,7 @@ class Reader:
         if self.header.frames_for(record.samples) != frame or record.position not in (None, self.position):
             raise self._damage("the blocks do not add up to the stated length", frame)
         self._end = record
-        self.position += END_BYTES[self.version]
+        self.position += records.end_bytes(self._preamble)
         if more := read_up_to(self._file, len(MAGIC)):
             what = "another .vcn file" if more == MAGIC else "data"
             raise self._damage(f"there is {what} after the end", frame)
@@ -113,9 +117,9 @@ class Reader:
     def _look_at_end(self) -> End | None:
         """The end record, if it is intact and the file has the size that goes with it."""
         start, header = self._file.tell(), self.header
-        size = self._file.seek(0, io.SEEK_END) - END_BYTES[self.version] - start
+        size = self._file.seek(0, io.SEEK_END) - records.end_bytes(self._preamble) - start
         self._file.seek(start + max(0, size))
-        data = read_up_to(self._file, END_BYTES[self.version])
+        data = read_up_to(self._file, records.end_bytes(self._preamble))
         self._file.seek(start)
         if size < 0 or not (end := records.parse_end(data, self._preamble)):
             return None
@@ -126,8 +130,7 @@ class Reader:
         return end if left == (rest and records.block_bytes(header, rest)) else None
 
     def _damage(self, problem: str, frame: int) -> DamagedFileError:
-        seconds = max(0, frame - self.header.lead_in) / FRAME_RATE
-        return DamagedFileError(f"{problem} at byte {self.position} ({seconds:.2f} s)")
+        return DamagedFileError(f"{problem} at byte {self.position} ({frame / FRAME_RATE:.2f} s)")
 
 
 def describe(file: BinaryIO | Reader) -> dict[str, Any]:

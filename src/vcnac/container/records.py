@@ -15,8 +15,7 @@ from vcnac.container.header import CHECKSUM_BYTES, VERSION, Header, Preamble, is
 _BLOCK_MARK, _END_MARK = b"\xb7B", b"\xb7E"
 _BLOCK = struct.Struct("<2sIH")  # mark, first frame, frames
 _END = {1: struct.Struct("<2sQ"), 2: struct.Struct("<2sQQB")}  # mark, samples, its own position, flags
-END_BYTES = {version: fields.size + CHECKSUM_BYTES for version, fields in _END.items()}
-_BOUNDED = 1
+_BOUNDED, _EASED = 1, 2
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,8 @@ class End:
     position: int | None = None
     """The byte at which it stands, which version 1 does not say."""
     bounded: bool = False
+    last_samples: bytes = b""
+    """As a header's `first_samples`, with each channel's last one first."""
 
 
 def format_block(first_frame: int, tokens: np.ndarray, preamble: Preamble) -> bytes:
@@ -50,9 +51,13 @@ def format_block(first_frame: int, tokens: np.ndarray, preamble: Preamble) -> by
 
 
 def format_end(end: End, preamble: Preamble) -> bytes:
-    return sealed(
-        _END[VERSION].pack(_END_MARK, end.samples, end.position, _BOUNDED * end.bounded), preamble.seed
-    )
+    flags = _BOUNDED * end.bounded + _EASED * bool(end.last_samples)
+    fields = _END[VERSION].pack(_END_MARK, end.samples, end.position, flags)
+    return sealed(fields + (end.last_samples or bytes(preamble.header.edge_bytes)), preamble.seed)
+
+
+def end_bytes(preamble: Preamble) -> int:
+    return _END[preamble.version].size + preamble.header.edge_bytes * (preamble.version > 1) + CHECKSUM_BYTES
 
 
 def block_bytes(header: Header, frames: int) -> int:
@@ -81,7 +86,7 @@ def read_record(file: BinaryIO, preamble: Preamble) -> Block | End | None:
 
     mark, first_frame, frames = _BLOCK.unpack(read(_BLOCK.size))
     if mark == _END_MARK:
-        read(END_BYTES[preamble.version] - _BLOCK.size)
+        read(end_bytes(preamble) - _BLOCK.size)
         return parse_end(b"".join(parts), preamble)
     if mark != _BLOCK_MARK or not 1 <= frames <= header.block_frames or first_frame % header.block_frames:
         return None
@@ -98,7 +103,10 @@ def parse_end(data: bytes, preamble: Preamble) -> End | None:
     if not (data.startswith(_END_MARK) and is_intact(data, preamble.seed)):
         return None
     _, samples, *rest = _END[preamble.version].unpack_from(data)
-    return End(samples, rest[0], bool(rest[1] & _BOUNDED)) if rest else End(samples)
+    if not rest:
+        return End(samples)
+    (position, flags), edge = rest, data[_END[preamble.version].size : -CHECKSUM_BYTES]
+    return End(samples, position, bool(flags & _BOUNDED), edge if flags & _EASED else b"")
 
 
 def intact_records(data: bytes, preamble: Preamble) -> Iterator[tuple[Block | End, int]]:

@@ -37,8 +37,7 @@ class _Recording:
         if self.end:
             return self.end.samples
         last = max(self.blocks)
-        frames = last + self.blocks[last].frames - self.header.lead_in
-        return sample_count(max(0, frames), self.header.sample_rate)
+        return sample_count(last + self.blocks[last].frames, self.header.sample_rate)
 
     @property
     def frames(self) -> int:
@@ -136,7 +135,7 @@ def _under_first_header(data: bytes) -> tuple[list[_Recording], int]:
     recordings, used = [_Recording(header, problems)], 0
     for record, used in records.intact_records(data, preamble):  # noqa: B007
         if recordings[-1].contradicts(record):
-            bare = replace(header, tags={}, details={}, pictures=[])
+            bare = replace(header, tags={}, details={}, pictures=[], first_samples=bytearray())
             recordings.append(_Recording(bare, ["the header is damaged or lost"]))
         if isinstance(record, Block):
             recordings[-1].blocks[record.first_frame] = record
@@ -174,7 +173,8 @@ def _rebuilt(recording: _Recording) -> bytes:
         if block := recording.blocks.get(start):
             tokens[..., : block.frames] = block.tokens(header)
         writer.write(tokens[..., : frames - start])
-    writer.finish(recording.samples, recording.end is not None and recording.end.bounded)
+    end = recording.end or End(recording.samples)
+    writer.finish(end.samples, end.bounded, end.last_samples)
     return file.getvalue()
 
 
@@ -185,6 +185,5 @@ def _losses(recording: _Recording) -> Iterator[str]:
     for is_kept, run in groupby(range(0, frames, header.block_frames), key=recording.blocks.__contains__):
         if not is_kept:
             lost = list(run)
-            first = max(0, lost[0] - header.lead_in)
-            last = max(0, min(lost[-1] + header.block_frames, frames) - header.lead_in)
+            first, last = lost[0], min(lost[-1] + header.block_frames, frames)
             yield f"{first / FRAME_RATE:.2f} s to {last / FRAME_RATE:.2f} s is lost, and left silent"

@@ -30,14 +30,14 @@ class Writer:
         while self._waiting.shape[-1] >= self.header.block_frames:
             self._write_block()
 
-    def finish(self, samples: int, bounded: bool = False) -> None:
-        """End the file with the audio's exact length, and whether its source stays within full scale."""
+    def finish(self, samples: int, bounded: bool = False, last_samples: bytes = b"") -> None:
+        """End the file with the audio's exact length, and the other fields of `records.End`."""
         frames = self._frames_written + self._waiting.shape[-1]
         if frames != self.header.frames_for(samples):
             raise ValueError(f"{samples} samples at {self.header.sample_rate} Hz are not {frames} frames")
         if self._waiting.size:
             self._write_block()
-        self._emit(records.format_end(records.End(samples, self.size, bounded), self._preamble))
+        self._emit(records.format_end(records.End(samples, self.size, bounded, last_samples), self._preamble))
 
     def _write_block(self) -> None:
         tokens, self._waiting = np.split(self._waiting, [self.header.block_frames], axis=-1)

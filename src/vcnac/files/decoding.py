@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
@@ -15,6 +16,7 @@ from vcnac.audio import FileFormat
 from vcnac.audio.stems import stem_paths
 from vcnac.dsp.rates import FRAME_RATE, check_sample_rate, sample_count
 from vcnac.dsp.samples import excerpt, regroup
+from vcnac.files.edges import edit_edges, restored
 from vcnac.files.headroom import Level
 from vcnac.files.job import Progress, Report, as_path, check_not_input, file_steps, is_stored, open_output
 from vcnac.layouts import MONO, SURROUND, ChannelCountError, Kind, Layout, mix_matrix, output_layout
@@ -132,7 +134,6 @@ def read_codes(source: str | Path | BinaryIO) -> "Codes":
         reader = container.Reader(file)
         header = reader.header
         tokens = np.concatenate([np.zeros(header.shape(0), np.int64), *reader.tokens()], axis=-1)
-    tokens = tokens[..., header.lead_in : tokens.shape[-1] - header.lead_out]
     return Codes(tokens, header.layout, header.sample_rate, reader.samples, header.model_id)
 
 
@@ -237,11 +238,18 @@ def _excerpt(
 ) -> Iterator[np.ndarray]:
     """`count` samples from sample `start`, or all that are left."""
     # The decoder needs a run-up, and a whole second is where the grids of all sample rates meet.
-    start += sample_count(reader.header.lead_in, rate)
     first_second = max(0, math.floor(start / rate - codec.context_frames / FRAME_RATE))
     skip = start - first_second * rate
     stop = count and skip + count
-    return excerpt(_audio_from(first_second, stop, codec, reader, layout, rate), skip, stop)
+    header = reader.header
+    restore = partial(restored, gains=mix_matrix(header.layout, layout), step=header.sample_rate / rate)
+    blocks = edit_edges(
+        _audio_from(first_second, stop, codec, reader, layout, rate),
+        rate,
+        lambda span: span if first_second else restore(span, bytes(header.first_samples)),
+        lambda span: restore(span, reader.last_samples),
+    )
+    return excerpt(blocks, skip, stop)
 
 
 def _audio_from(
@@ -256,10 +264,10 @@ def _audio_from(
             step, gather = min(step, wanted // rate + 2), 1
         blocks = regroup(blocks, step * FRAME_RATE)
     decoder = codec.decoder(rate, header.layout, layout, first_frame, gather=gather)
-    # Any frame may prove to be the last, and partly empty, so that and the lead-out are always held back.
-    doubtful = sample_count(1 + header.lead_out, rate) + 2
+    # Any frame may prove to be the last, and partly empty, so that much is always held back.
+    doubtful = sample_count(1, rate) + 2
     held = np.zeros((layout.channels, 0), np.float32)
-    position = second * rate - sample_count(header.lead_in, rate)
+    position = second * rate
     for tokens in blocks:
         audio = np.concatenate([held, decoder.push(tokens).numpy()], axis=1)
         ready, held = audio[:, :-doubtful], audio[:, -doubtful:]

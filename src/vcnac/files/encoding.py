@@ -1,9 +1,10 @@
 """An audio file in, a .vcn file out."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import asdict
 from io import BufferedReader
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -13,6 +14,8 @@ from vcnac import container
 from vcnac.audio import AudioReader, ReadOptions
 from vcnac.audio.stems import StemReader, find_stems
 from vcnac.dsp.rates import DEFAULT_EFFORT, Rate
+from vcnac.dsp.samples import MAX_PEAK, TooLoudError
+from vcnac.files.edges import EdgeFader
 from vcnac.files.headroom import is_bounded
 from vcnac.files.job import (
     PIPE_STEP_SECONDS,
@@ -62,21 +65,24 @@ def encode_file(
         rate, track = reader.sample_rate, reader.first if isinstance(reader, StemReader) else reader
         kept = read_metadata(track) if keep_tags else Metadata()
         extras = kept.tags, kept.details | ({KEY: origin} if origin else {}), kept.pictures
-        header = container.Header(
-            codec.model_id, reader.layout, rate, encoder.codebooks, *extras, varies=encoder.varies
-        )
+        edges = EdgeFader(rate)
         with (
             open_output(target, replace) as file,
-            closing(encode_in_steps(encoder, reader, step, live)) as steps,
+            closing(encode_in_steps(encoder, reader, step, live, edit=edges.faded)) as steps,
         ):
-            writer = container.Writer(file, header)
             if vbr and not live:
                 with open_reader() as first_pass:
                     encoder.survey(first_pass.blocks(step))
-            for tokens, samples in steps:
+            first_step = next(steps)
+            coding = codec.model_id, reader.layout, rate, encoder.codebooks
+            writer = container.Writer(
+                file, container.Header(*coding, *extras, encoder.varies, bytearray(edges.first))
+            )
+            for tokens, samples in chain([first_step], steps):
                 writer.write(tokens)
                 progress(samples / rate, reader.seconds)
-            writer.finish(samples, is_bounded(reader.peak, track, bool(options and options.downmix)))
+            bounded = is_bounded(reader.peak, track, bool(options and options.downmix))
+            writer.finish(samples, bounded, edges.last)
     seconds = samples / rate
     sizes = writer.size, sum(len(picture.data) for picture in kept.pictures)
     whole, pictures = (8 * size / seconds / 1000 for size in sizes)
@@ -99,17 +105,15 @@ def encode_in_steps(
     step: float,
     live: bool = False,
     clip: bool = True,
+    edit: Callable[[Iterator[np.ndarray]], Iterator[np.ndarray]] = iter,
 ) -> Generator[tuple[np.ndarray, int], None, None]:
     """Each step's tokens, with the samples read so far. Close this before `reader`.
 
     With `clip`, audio too loud for the model adds to the reader's warnings instead of raising an error.
     """
-    # Not at the top, where a bad command would wait for PyTorch.
-    from vcnac.dsp.samples import MAX_PEAK, TooLoudError
-
     samples, peak = 0, 0.0
     with nullcontext(reader.blocks(step)) if live else closing(one_ahead(reader.blocks(step))) as blocks:
-        for block in blocks:
+        for block in edit(blocks):
             try:
                 tokens = encoder.push(block)
             except TooLoudError as error:  # The stream is as it was, and has done the scan for us.

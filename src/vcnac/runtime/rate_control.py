@@ -17,7 +17,7 @@ LOOK_AHEAD_FRAMES = 20 * FRAME_RATE
 """What a variable rate waits for, unless it has surveyed the whole stream."""
 PEAK_TO_MEAN = 4
 """The most that a group gets in a frame, in mean frames."""
-FILE_BITS = 660
+FILE_BITS = 800
 """What the shortest file takes beyond its frames."""
 USUAL_PULL = 3
 """Other plans within so many tokens of the usual one sound no better than it."""
