@@ -28,13 +28,16 @@ def cases(ambix: Path, stereo: Path) -> Iterator[tuple[str, list[Signal]]]:
     yield "First order, recorded", [Signal(audio, SAMPLE_RATE, first_order) for audio in recordings]
 
     rng = np.random.default_rng(0)
-    directions = rng.normal(size=(6, 3))
-    waves = plane_waves(directions / np.linalg.norm(directions, axis=1, keepdims=True), 1).astype(np.float32)
+    directions = rng.normal(size=(12, 3))
+    directions[::3, 1] = directions[::3, 0]  # Two groups then hold the same, and may draw the same noise.
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     noise = rng.normal(0, 0.1, SAMPLE_RATE).astype(np.float32)
-    yield (
-        "First order, white noise",
-        [Signal(np.outer(wave, noise), SAMPLE_RATE, first_order) for wave in waves.T],
-    )
+    for order, name in enumerate(["First", "Second", "Third"], 1):
+        waves, layout = plane_waves(directions, order).astype(np.float32), layout_named(f"ambisonic {order}")
+        yield (
+            f"{name} order, white noise",
+            [Signal(np.outer(wave, noise), SAMPLE_RATE, layout) for wave in waves.T],
+        )
 
     pieces = [Signal.read(path, SECONDS).at(SAMPLE_RATE) for path in find_audio(stereo)[:6]]
     scene = np.concatenate([piece[:, : min(other.shape[1] for other in pieces)] for piece in pieces])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sounds import RATE, speech
@@ -11,6 +12,7 @@ from vcnac.audio import read_audio, write_audio
 from vcnac.files import DecodeOptions, decode_file, encode_file, read_codes
 from vcnac.layouts import MONO, groups_of, layout_named, mix_matrix
 from vcnac.layouts.ambisonics import plane_waves
+from vcnac.runtime.steering import steered
 from vcnac.tokens.tokeniser import tokenize_folder
 
 quick = settings(max_examples=8, deadline=None, derandomize=True, database=None)
@@ -36,15 +38,47 @@ def test_a_lone_sound_returns_to_its_speaker(codec, name, sound, draw):
     assert 0.5 < power[channel] / np.square(audio).sum() < 2
 
 
-@quick
-@given(order=st.integers(1, 3), seed=st.integers(0, 999))
-def test_an_ambisonic_source_keeps_its_direction(codec, order, seed):
-    direction = np.random.default_rng(seed).normal(size=3)
-    direction /= np.linalg.norm(direction)
-    field = plane_waves(direction[None], order) * VOICE
-    w, y, z, x = codec.decode(codec.encode(field, RATE, layout="ambisonic")).numpy()[:4]
+def degrees_off(field, direction):
+    w, y, z, x = np.asarray(field)[:4]
     intensity = np.stack([x, y, z]) @ w
-    assert intensity @ direction > np.cos(np.radians(10)) * np.linalg.norm(intensity)
+    return np.degrees(np.arccos(min(1, intensity @ direction / np.linalg.norm(intensity))))
+
+
+def direction_of(seed):
+    """Every other one lies midway between two groups' axes, where they may draw the same noise."""
+    direction = np.random.default_rng(seed).normal(size=3)[[0, seed % 2, 2]]
+    return direction / np.linalg.norm(direction)
+
+
+@pytest.mark.parametrize("sound", SOUNDS)
+@pytest.mark.parametrize(("order", "count"), [(1, 8), (2, 2), (3, 2)])
+def test_an_ambisonic_source_keeps_its_direction(codec, order, count, sound):
+    directions = [direction_of(seed) for seed in range(count)]
+    fields = [plane_waves(direction[None], order) * SOUNDS[sound] for direction in directions]
+    decoded = codec.decode(codec.encode(fields, RATE, layout="ambisonic"))
+    assert max(map(degrees_off, decoded, directions)) < 10
+
+
+@quick
+@given(seed=st.integers(0, 999), sources=st.sampled_from([[0, 0, 0], [0, 1, 1], [0, 1, 2]]))
+def test_steering_undoes_the_groups_own_gains_and_noises(seed, sources):
+    rng, direction = np.random.default_rng(seed), direction_of(seed)
+    groups = groups_of(layout_named("ambisonic 1"))
+    noises = rng.normal(0, 0.1, (3, RATE // 4))[sources] * 10 ** (rng.uniform(-1.5, 1.5, (3, 1)) / 20)
+    wave = plane_waves(direction[None], 1)
+    beams = np.concatenate(
+        [group.gains_in @ wave * noise for group, noise in zip(groups, noises, strict=True)]
+    )
+    beams = steered(torch.from_numpy(beams).float(), RATE).numpy()
+    field = np.concatenate([group.gains_out for group in groups], 1) @ beams
+    assert degrees_off(field, direction) < 10
+    assert field[0].std() == pytest.approx(noises.std(), 0.05)
+
+
+def test_steering_leaves_an_exact_field_alone():
+    gains = np.concatenate([group.gains_in for group in groups_of(layout_named("ambisonic 1"))])
+    beams = torch.from_numpy(gains @ np.pad(np.random.default_rng(0).normal(size=(4, 6000)), [(0,), (6000,)]))
+    torch.testing.assert_close(steered(beams.float(), RATE), beams.float(), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["7.1.4", "FL+FR+FC+BC", "discrete 4", "ambisonic 1", "b-format 4"])

@@ -26,6 +26,7 @@ from vcnac.runtime.clips import packs, source_layout
 from vcnac.runtime.devices import exact_turn_on_gpu
 from vcnac.runtime.polyphase import at_model_rate
 from vcnac.runtime.routes import rendering_of, routes_in
+from vcnac.runtime.steering import steered
 from vcnac.runtime.threads import model_workers, worker_count
 
 Lengths = Tensor | np.ndarray | Sequence[int] | None
@@ -182,7 +183,8 @@ def decode_padded(model: Model, given: PaddedTokens, output: Layout) -> Tensor:
         )
         for group, route in enumerate(rendering.routes)
     ]
-    audio = _mixed(torch.cat(groups, 1), rendering.gains)
+    audio = torch.cat(groups, 1)
+    audio = _mixed(steered(audio, SAMPLE_RATE) if rendering.steers else audio, rendering.gains)
     return _ended(audio, [length * FRAME_SAMPLES for length in given.lengths])
 
 

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import torch
 
-from vcnac.layouts import Kind, Layout, groups_of, mix_matrix
+from vcnac.layouts import Kind, Layout, ambisonics, groups_of, mix_matrix
 from vcnac.runtime.batches import BatchItem, Route
 from vcnac.runtime.resampling import Stretch, convert
+from vcnac.runtime.steering import memory, steered
 
 
 @cache
@@ -20,14 +22,17 @@ def encoding_items(audio: Stretch, tokens: np.ndarray, layout: Layout) -> list[B
     return [BatchItem(audio, own, route) for own, route in zip(tokens, routes_in(layout), strict=True)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Rendering:
-    """How a layout's groups become the output. A lone group goes straight there; several are then mixed."""
+    """How one clip's or stream's groups become the output. A lone group goes straight there."""
 
     routes: list[Route]
     channels: list[int]
     """What each group delivers."""
     gains: np.ndarray | None
+    steers: bool = False
+    _earlier: np.ndarray | None = None
+    """As much of what the groups delivered as the steering still needs."""
 
     def blank(self, rate: int, start: int, samples: int) -> Stretch:
         """Room for all that the groups deliver."""
@@ -42,6 +47,10 @@ class Rendering:
         ]
 
     def output(self, room: Stretch) -> np.ndarray:
+        """Call it with each room in turn."""
+        if self.steers:
+            for piece in room.pieces():
+                self._steer(piece)
         if self.gains is None:
             return room.samples
         mixed = Stretch(np.empty((len(self.gains), room.samples.shape[1]), np.float32), room.rate, room.start)
@@ -49,8 +58,13 @@ class Rendering:
             convert(room, piece, self.gains)
         return mixed.samples
 
+    def _steer(self, piece: Stretch) -> None:
+        earlier = piece.samples[:, :0] if self._earlier is None else self._earlier
+        beams = np.concatenate([earlier, piece.samples], 1)
+        piece.samples[:] = steered(torch.from_numpy(beams), piece.rate)[:, earlier.shape[1] :].numpy()
+        self._earlier = beams[:, -memory(piece.rate) :]
 
-@cache
+
 def rendering_of(source: Layout, output: Layout, model_renders: bool) -> Rendering:
     first, *others = groups = groups_of(source)
     mix = mix_matrix(source, output)
@@ -60,7 +74,8 @@ def rendering_of(source: Layout, output: Layout, model_renders: bool) -> Renderi
     if others:
         gains = _unless_identity(mix @ np.concatenate([group.gains_out for group in groups], 1))
         channels = [group.coded.channels for group in groups]
-        return Rendering([Route(count, None) for count in channels], channels, gains)
+        steers = source.kind in (Kind.AMBISONIC, Kind.B_FORMAT) and ambisonics.order_of(source) == 1
+        return Rendering([Route(count, None) for count in channels], channels, gains, steers)
     made = groups_of(output)[0] if model_renders else first
     route = _route(made.coded, made.gains_out if model_renders else mix @ made.gains_out)
     return Rendering([route], [output.channels], None)
