@@ -17,7 +17,7 @@ from vcnac.audio import read_audio, write_audio
 from vcnac.dsp.rates import PAD, Rate, counts_of, frame_bits, frame_count
 from vcnac.files import DecodeOptions, decode_file, encode_file, read_codes
 from vcnac.layouts import MONO, layout_named
-from vcnac.runtime.rate_control import rate_control
+from vcnac.runtime.rate_control import VariableRate, rate_control
 from vcnac.runtime.resampling import Stretch
 from vcnac.tokens import crop, pad_batch, quantised_latent, write_store
 from vcnac.train.config import preset_named
@@ -68,6 +68,43 @@ def test_pauses_and_digital_silence_cost_next_to_nothing(varying, piped):
     (counts,), _ = allotted(varying, audio, MONO, Rate(vbr=True), piped)
     assert 1 <= counts[80:120].min() <= counts[80:120].max() <= 5
     assert counts[201:249].tolist() == [1] + [0] * 47
+
+
+@settings(quick, max_examples=12)
+@given(seed=st.integers(0, 999), rate=st.sampled_from([16_000, 44_100, RATE]), bitrate=st.floats(0.7, 48))
+def test_only_digital_silence_after_digital_silence_gets_no_tokens(varying, seed, rate, bitrate):
+    rng, layout = np.random.default_rng(seed), layout_named("discrete 2")
+    levels, offsets = (
+        rng.choice([0, 0, 0, 1e-9, 1e-4, 0.1], (2, 12, 1)),
+        rng.choice([0, 0, 0, 0.1], (2, 12, 1)),
+    )
+    audio = (rng.normal(size=(2, 12, rate // 5)) * levels + offsets).reshape(2, -1).astype(np.float32)
+    control, stretch = rate_control(varying.model, layout, Rate(bitrate, vbr=True)), Stretch(audio, rate)
+    counts = counts_of(control.allot(stretch, range(60), 60))
+    # The model's window reaches into each neighbour.
+    sounds = np.pad(audio.reshape(2, 60, -1).any(-1), [(0, 0), (1, 1)])
+    sounds = sounds[:, :-2] | sounds[:, 1:-1] | sounds[:, 2:]
+    has_stopped = ~sounds & np.pad(sounds, [(0, 0), (1, 0)])[:, :-1]
+    assert (counts[sounds] >= 1).all() and (counts[has_stopped] == 1).all()
+    assert not counts[~sounds & ~has_stopped].any()
+
+
+@pytest.mark.parametrize("silence", [30, 55])
+def test_a_pipe_that_ends_in_long_silence_keeps_its_average(varying, silence):
+    audio = np.pad(np.tile(speech(3).ravel(), (1, 12)), [(0, 0), (0, silence * RATE)])
+    assert allotted(varying, audio, MONO, Rate(vbr=True), piped=True)[1] == pytest.approx(7.85, 0.02)
+
+
+def test_a_stream_waits_through_silence_and_gives_the_same_counts_in_any_pieces(varying, monkeypatch):
+    monkeypatch.setattr(VariableRate, "look_ahead", 5)
+    audio = np.pad(speech(0.6), [(0, 0), (0, RATE)])
+    counts = []
+    for pieces in (1, 20):
+        encoder = varying.encoder(RATE, "mono", vbr=True, gather=1)
+        early = torch.cat([*map(encoder.push, np.array_split(audio, pieces, 1))], -1)
+        assert early.shape[-1] == 39 - 20
+        counts.append(counts_of(torch.cat([early, encoder.flush()], -1)).tolist())
+    assert counts[0] == counts[1] and counts[0][16:] == [1] + [0] * 23
 
 
 def test_the_counts_and_the_framing_take_under_two_percent(varying):

@@ -114,13 +114,14 @@ class _HeldAudio:
             return rates.frame_count(self._samples, self._rate)
         return EncodingBatch.frames_ready(self._model, self._samples, self._rate)
 
-    def take_to(self, frame: int) -> Stretch:
-        """All that is held. Afterwards, only what `frame` and later ones need is."""
+    def joined(self) -> Stretch:
         held = np.concatenate(self._pieces, 1)
-        audio = Stretch(held, self._rate, self._samples - held.shape[1])
+        return Stretch(held, self._rate, self._samples - held.shape[1])
+
+    def keep_from(self, frame: int, audio: Stretch) -> None:
+        """Holds only what `frame` and later ones need of the `joined` audio."""
         needed = EncodingBatch.first_sample_needed(self._model, frame, self._rate)
         self._pieces = [audio.part(needed, audio.stop).samples.copy()]
-        return audio
 
 
 class StreamEncoder(_Stream):
@@ -162,7 +163,8 @@ class StreamEncoder(_Stream):
             if block is not None:
                 held.add(block.clip(-MAX_PEAK, MAX_PEAK))
             frames = range(done, done := held.frames(has_ended=block is None))
-            self._control.survey(held.take_to(frames.stop), frames)
+            self._control.survey(audio := held.joined(), frames)
+            held.keep_from(frames.stop, audio)
 
     def push(self, audio: Tensor | ArrayLike) -> Tensor:
         """Audio [channels, samples], or [samples] for mono, to the frames ready, shaped as in `Codes`."""
@@ -183,12 +185,13 @@ class StreamEncoder(_Stream):
         if not is_last and ready - self._frames_done < self._gather:
             shape = rates.token_shape(self._control.groups, self.codebooks, 0)
             return _Work([], lambda: np.zeros(shape, np.int64))
-        audio, start = self._held.take_to(ready), self._control_start
+        audio, start = self._held.joined(), self._control_start
         since = replace(audio, start=audio.start - rates.sample_count(start, self._rate))
         tokens = self._control.allot(since, range(self._frames_done - start, ready - start), heard - start)
         items = encoding_items(audio, tokens, self._layout)
         turn = self._turn(items, tokens.shape[-1], partial(EncodingBatch, effort=self._effort))
-        return _Work([turn], lambda: tokens.reshape(rates.token_shape(*tokens.shape)))
+        self._held.keep_from(self._frames_done, audio)
+        return _Work([turn] if tokens.size else [], lambda: tokens.reshape(rates.token_shape(*tokens.shape)))
 
 
 class StreamDecoder(_Stream):

@@ -5,7 +5,7 @@ import numpy as np
 from vcnac.dsp.rates import DEFAULT_CODEBOOKS, FRAME_SAMPLES, SAMPLE_RATE
 from vcnac.model.base import Model
 from vcnac.runtime.batches import Route
-from vcnac.runtime.resampling import Stretch, convert
+from vcnac.runtime.resampling import Stretch, convert, first_needed, reach
 
 WATER_STEP = 0.25
 WATER_LEVELS = np.arange(12, -28, -WATER_STEP)
@@ -21,7 +21,7 @@ PEAK_DECAY_DB = 0.04
 """A frame."""
 FIRST_PEAK_DB = -35.0
 PAUSE_TOKENS = 3
-SILENT_POWER = 1e-13
+_LEAST_POWER = 1e-13
 
 _POOLED_BINS = 3
 _PIECE_FRAMES = 100
@@ -45,20 +45,35 @@ class DemandMeter:
                 convert(
                     audio, Stretch(samples, SAMPLE_RATE, piece.start * FRAME_SAMPLES - margin), route.gains
                 )
-                demand[start : start + len(piece), group] = self._wanted(_spectra(samples, margin), group)
+                wanted = self._wanted(_spectra(samples, margin), group)
+                demand[start : start + len(piece), group] = (
+                    wanted * _sounds(audio, route, piece, margin)[:, None]
+                )
         return demand
 
     def _wanted(self, power: np.ndarray, group: int) -> np.ndarray:
         total = power.sum((1, 2), float)
-        level, decay = 10 * np.log10(total + SILENT_POWER), PEAK_DECAY_DB * np.arange(1, len(total) + 1)
+        level, decay = 10 * np.log10(total + _LEAST_POWER), PEAK_DECAY_DB * np.arange(1, len(total) + 1)
         peak = np.maximum.accumulate(np.maximum(level + decay, self._peaks_db[group])) - decay
         self._peaks_db[group] = peak[-1]
-        reach = 20 * np.log10(max(1, self._mean / DEFAULT_CODEBOOKS))  # A higher rate keeps fainter sounds.
-        pause = np.interp(peak - level - reach, PAUSE_DB, (0, 1))[:, None]
+        depth = 20 * np.log10(max(1, self._mean / DEFAULT_CODEBOOKS))  # A higher rate keeps fainter sounds.
+        pause = np.interp(peak - level - depth, PAUSE_DB, (0, 1))[:, None]
         wanted = _tokens_wanted(self._model, power, self._mean)
-        return (total[:, None] > SILENT_POWER) * (
-            (1 - pause) * wanted + pause * wanted.clip(max=PAUSE_TOKENS)
+        return (1 - pause) * wanted + pause * wanted.clip(max=PAUSE_TOKENS)
+
+
+def _sounds(audio: Stretch, route: Route, frames: range, margin: int) -> np.ndarray:
+    """Whether the model sees anything but zeros of each frame. It asks the source, which has no rounding."""
+    used = slice(None) if route.gains is None else route.gains.any(0)
+    beyond = reach(audio.rate, SAMPLE_RATE)
+    spans = (
+        (
+            first_needed(frame * FRAME_SAMPLES - margin, audio.rate, SAMPLE_RATE),
+            ((frame + 1) * FRAME_SAMPLES + margin) * audio.rate // SAMPLE_RATE + beyond,
         )
+        for frame in frames
+    )
+    return np.array([audio.part(*span).samples[used].any() for span in spans])
 
 
 def _spectra(samples: np.ndarray, margin: int) -> np.ndarray:

@@ -14,7 +14,11 @@ from vcnac.runtime.resampling import Stretch
 from vcnac.runtime.routes import routes_in
 
 LOOK_AHEAD_FRAMES = 20 * FRAME_RATE
-"""What a variable rate waits for, unless it has surveyed the whole stream."""
+"""Of sound that a variable rate waits for, unless it has surveyed the whole stream.
+
+Digital silence does not count: the sound before it may be the last that can spend its bits. But there is no
+use in waiting through more of it than that sound could make up for.
+"""
 PEAK_TO_MEAN = 4
 """The most that a group gets in a frame, in mean frames."""
 FILE_BITS = 800
@@ -44,7 +48,7 @@ class RateControl:
 
     varies = False
     look_ahead = 0
-    """Frames that must be heard past the last one that is allotted, until the stream ends."""
+    """Frames that must be heard at least past the last one that is allotted, until the stream ends."""
 
     def __init__(self, model: Model, layout: Layout, rate: Rate) -> None:
         self._routes = routes_in(layout)
@@ -58,7 +62,8 @@ class RateControl:
     def allot(self, audio: Stretch, frames: range, heard: int) -> np.ndarray:
         """Room [groups, codebooks, frames] for the next frames' tokens: 0 for each, and then PAD.
 
-        `audio` holds them, and those after them up to frame `heard`.
+        `audio` holds them, and those after them up to frame `heard`. If there are any of those, the room may
+        be for fewer frames, and the others must be asked for again.
         """
         return np.zeros((self.groups, self.codebooks, len(frames)), np.int64)
 
@@ -82,12 +87,17 @@ class _ByNeed(RateControl, ABC):
         """The demand [groups, water levels] of each frame that is heard but not decided."""
 
     def allot(self, audio: Stretch, frames: range, heard: int) -> np.ndarray:
-        counts = np.empty((self.groups, 1, len(frames)), np.int64)
         self._waiting.extend(self._measured(self._meter, audio, range(self._heard, heard)))
         self._heard = heard
-        for index in range(len(frames)):
-            counts[:, 0, index] = self._counts = self._decide()
-        return np.where(np.arange(self.codebooks)[:, None] < counts, 0, PAD)
+        counts, decided = np.empty((self.groups, 1, len(frames)), np.int64), 0
+        while decided < len(frames) and (self._has_heard_enough() or frames.stop == heard):
+            counts[:, 0, decided] = self._counts = self._decide()
+            decided += 1
+        return np.where(np.arange(self.codebooks)[:, None] < counts[..., :decided], 0, PAD)
+
+    def _has_heard_enough(self) -> bool:
+        """Looks ahead from the first waiting frame, and says whether it could do so as far as it wants."""
+        return True
 
     def _measured(self, meter: DemandMeter, audio: Stretch, frames: range) -> np.ndarray:
         demand = meter.measure(audio, frames).clip(max=self.codebooks)
@@ -141,8 +151,8 @@ class VariableRate(_ByNeed):
 
     def __init__(self, model: Model, layout: Layout, rate: Rate) -> None:
         super().__init__(model, layout, rate)
-        self._coming, self._frames_coming = np.zeros(len(WATER_LEVELS)), 0
-        """The bits that those frames want at each level, and their number."""
+        self._coming, self._frames_coming, self._sounds_coming = np.zeros(len(WATER_LEVELS)), 0, 0
+        """The bits that those frames want at each level, their number, and how many are not silent."""
         self._surveyor = DemandMeter(model, self._routes, self._mean)
         self._credit, self._frames_decided = 0.0, 0
         self._was_silent = np.ones(self.groups, bool)
@@ -154,6 +164,7 @@ class VariableRate(_ByNeed):
     def _expect(self, demand: np.ndarray, sign: int = 1) -> None:
         self._coming += sign * (frame_bits(demand) + 1).sum((0, 1), float)
         self._frames_coming += sign * len(demand)
+        self._sounds_coming += sign * int(demand[..., -1].any(-1).sum())
 
     def _allowance(self) -> float:
         """The bits for the coming frames. A short clip leaves some for its file's header and last frame."""
@@ -161,10 +172,15 @@ class VariableRate(_ByNeed):
         spared = np.clip(FILE_BITS + self._bits - 0.005 * whole, 0, 0.03 * whole)
         return float(self._bits * self._frames_coming + self._credit - spared)
 
-    def _decide(self) -> np.ndarray:
+    def _has_heard_enough(self) -> bool:
         # A survey has counted them all, unless the file has grown since.
-        while self._frames_coming < min(len(self._waiting), self.look_ahead + 1):
+        while max(self._sounds_coming, self._frames_coming / PEAK_TO_MEAN) <= self.look_ahead:
+            if self._frames_coming == len(self._waiting):
+                return False
             self._expect(self._waiting[self._frames_coming][None])
+        return True
+
+    def _decide(self) -> np.ndarray:
         demand = self._waiting.popleft()
         wanted = _at_level(demand, self._coming, self._allowance())
         self._frames_decided += 1
@@ -174,7 +190,7 @@ class VariableRate(_ByNeed):
         is_silent = demand[:, -1] == 0
         is_due = (np.abs(self._owed) > self._patience) | is_silent | self._was_silent
         self._owed[is_due] = 0
-        # One token says that a sound has stopped, which a decoder could not tell from a lost frame.
+        # No tokens mean a lost frame, which is silent only after silence. So the first silent frame gets one.
         fresh = np.maximum(self._nearest(wanted), ~self._was_silent)
         counts = np.where(is_due, fresh, self._counts)
         self._was_silent = is_silent
