@@ -187,6 +187,31 @@ def test_what_has_no_place_is_named(name, file, lost):
     assert write(file(), name, metadata) == [lost]
 
 
+@pytest.mark.parametrize(
+    ("name", "tag", "text"),
+    [
+        ("wav", "comment", "cut\0short"),
+        ("flac", "a=b", "c"),
+        ("mp3", "genre", "17"),
+        ("m4a", "track", "side A"),
+        ("m4a", "compilation", "yes"),
+    ],
+)
+def test_a_tag_that_the_format_alters_is_named(codec, tmp_path, name, tag, text):
+    header = container.Header(codec.model_id, MONO, RATE, 1, {"title": "A", "disc": "01/02", tag: text})
+    with (tmp_path / "a.vcn").open("wb") as file:
+        writer = container.Writer(file, header)
+        writer.write(np.zeros((1, 1), int))
+        writer.finish(1920)
+    assert decode_file(codec, "a.vcn", f"b.{name}").warnings == [f"{name} alters or drops its tags {tag!r}"]
+
+
+def test_a_guessed_encoding_is_named(codec, tmp_path):
+    path = saved(tmp_path / "a.wav", Metadata({"title": "Cafe"}))
+    path.write_bytes(path.read_bytes().replace(b"Cafe", b"Caf\xe9"))
+    assert "Windows-1252" in encode_file(codec, path, "a.vcn").warnings[0]
+
+
 @pytest.mark.parametrize("name", ["mp3", "m4a", "flac"])
 def test_cue_points_become_chapters(tmp_path, name):
     cues = Metadata(chapters=[Chapter(4800, None, "One"), Chapter(28_800, None, "Two")])

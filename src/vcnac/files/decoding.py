@@ -94,7 +94,7 @@ def decode_file(
         # All files are opened first, so that none takes its name until every writer has finished.
         files = [resources.enter_context(open_output(place, replace)) for place in targets]
         outputs = _open_writers(files, rate, layout, metadata, length, file_format, options, resources)
-        warnings += outputs[0][0].warnings
+        warnings += outputs[0][0].warnings + outputs[0][0].tag_warnings()
         blocks = _decoded_blocks(codecs, readers, layout, rate, options, progress)
         worst_gain = max(
             float(np.abs(mix_matrix(header.layout, layout)).sum(axis=1).max()) for header in headers

@@ -1,5 +1,6 @@
 """Collects what travels with a source's audio."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
@@ -26,6 +27,8 @@ def read_metadata(reader: AudioReader) -> Metadata:
     """Call it before taking any audio. What cannot be kept adds to the reader's warnings."""
     container, stream, rate = reader.container, reader.stream, reader.sample_rate
     found = _from_ffmpeg(container, reader.tags, reader.peek(_picture_count(container)), rate)
+    if re.search("[\udc80-\udcff]", "".join([*container.metadata.values(), *stream.metadata.values()])):
+        reader.warnings.append("some of its tags are not UTF-8, and were read as Windows-1252")
     if container.format.name == "wav" and not reader.is_pipe:
         found = _with_wav_chunks(found, reader)
     if (language := text_of(stream.metadata).get("language", "und")) != "und":

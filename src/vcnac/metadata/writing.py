@@ -1,17 +1,21 @@
 """Writes what travels with the audio wherever a format has a place for it, and says what has none."""
 
+import io
+import re
 from base64 import b64encode
 from itertools import pairwise
 from typing import BinaryIO
 
+import numpy as np
 from msgspec.structs import replace
 
-from vcnac.audio import AudioWriter, FileFormat
-from vcnac.layouts import Layout
+from vcnac.audio import AudioReader, AudioWriter, FileFormat
+from vcnac.layouts import MONO, Layout
 from vcnac.metadata import id3, riff
 from vcnac.metadata.comments import chapters_as_tags, positions_as_tags
 from vcnac.metadata.contents import Chapter, Metadata
 from vcnac.metadata.pictures import attach, fits, flac_block
+from vcnac.metadata.reading import read_metadata
 from vcnac.storage.paths import can_seek
 
 MAX_TAGS_WRITTEN = 2000
@@ -29,6 +33,7 @@ _BROADCAST = {"comment": "description", "encoded_by": "originator", "date": "ori
 _BROADCAST |= {"creation_time": "origination_time"}
 _BROADCAST |= {name: name for name in ("originator_reference", "umid", "coding_history")}
 _MOST_NAMES_SHOWN = 5
+_TRIAL_SAMPLES = 4096
 
 
 class TaggedWriter(AudioWriter):
@@ -47,6 +52,7 @@ class TaggedWriter(AudioWriter):
         self.warnings: list[str] = []
         self._target, self._rate, self._length, self._name = file, sample_rate, length, file_format.name
         self._homeless: list[str] = []
+        self._homeless_tags: list[str] = []
         self._metadata, self._chunks = self._within_limits(metadata), b""
         if self._name == "mp3" and self._metadata != Metadata():
             tags = self._metadata.tags | self._positions_as_tags()
@@ -62,6 +68,24 @@ class TaggedWriter(AudioWriter):
         if self._chunks and self._origin is not None and not failure:
             riff.append_chunks(self._target, self._origin, self._chunks)
             self._target.flush()
+
+    def tag_warnings(self) -> list[str]:
+        """FFmpeg bends a tag to fit its field without a word, so this tries them in a tiny file."""
+        tags = {name: text for name, text in self._metadata.tags.items() if name not in self._homeless_tags}
+        if not tags:
+            return []
+        file, trial = io.BytesIO(), Metadata(tags, time_reference=self._metadata.time_reference)
+        with TaggedWriter(file, self._rate, MONO, self._format, trial) as writer:
+            writer.write(np.zeros((1, _TRIAL_SAMPLES)))
+        with AudioReader(io.BufferedReader(io.BytesIO(file.getvalue()))) as reader:
+            back = read_metadata(reader).tags
+        renamed = {text for name, text in back.items() if name not in tags}
+        altered = [
+            name
+            for name, text in tags.items()
+            if _unpadded(back.get(name, "")) != _unpadded(text) and text not in renamed
+        ]
+        return [f"{self._name} alters or drops its tags {_listed(altered)}"] if altered else []
 
     def _start(self) -> None:
         pictures, packets = self._metadata.pictures, []
@@ -156,11 +180,18 @@ class TaggedWriter(AudioWriter):
         self._homeless += [
             name.replace("_", " ").replace("time reference", "timecode") for name in metadata.details
         ]
-        shown = ", ".join(map(ascii, tag_names[:_MOST_NAMES_SHOWN])) + ", ..." * (
-            len(tag_names) > _MOST_NAMES_SHOWN
-        )
-        self._lacks(f"tags {shown}", tag_names)
+        self._lacks(f"tags {_listed(tag_names)}", tag_names)
+        self._homeless_tags = tag_names
 
     def _lacks(self, what: str, is_there: object) -> None:
         if is_there:
             self._homeless.append(what)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(ascii, names[:_MOST_NAMES_SHOWN])) + ", ..." * (len(names) > _MOST_NAMES_SHOWN)
+
+
+def _unpadded(text: str) -> str:
+    """Track 03 is track 3."""
+    return re.sub(r"\b0+(?=\d)", "", text)
