@@ -496,6 +496,16 @@ def test_a_failure_leaves_the_old_output_even_with_force(run, refuses, tmp_path)
     refuses("info a.wav", "not a .vcn file")
 
 
+def test_a_folder_does_not_go_to_the_name_of_a_file(run, refuses, tmp_path):
+    (tmp_path / "in").mkdir()
+    clip("in/a.wav", seconds=0.1)
+    refuses("encode in -o all.vcn", "as in -o all/\n")
+    run("encode in -o take.1")
+    refuses("decode take.1 -o all.mp3", "as in -o all/ --format mp3")
+    run("decode take.1 -o all.mp3/ --format mp3")
+    assert (tmp_path / "all.mp3/a.mp3").is_file()
+
+
 def test_each_file_of_a_folder_is_decoded_by_its_own_model(run, refuses, tiny_model, tmp_path):
     clip("a.wav", seconds=0.1, is_cut=False)
     codecs = {"first": vcnac.load("v1"), "own": vcnac.load(tiny_model)}

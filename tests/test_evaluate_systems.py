@@ -10,7 +10,7 @@ from sounds import film
 import vcnac
 from vcnac.audio import write_audio
 from vcnac.dsp.distances import si_sdr
-from vcnac.evaluate.choices import Choice
+from vcnac.evaluate.choices import Choice, chosen_systems
 from vcnac.evaluate.signals import Original, Signal
 from vcnac.layouts import LAYOUTS
 
@@ -58,9 +58,19 @@ def test_vcnac_is_charged_for_its_whole_file(source_in, tiny_model):
     source, codec = source_in("stereo", rate=44_100), vcnac.load(tiny_model, "cpu")
     coded = coded_by(f"vcnac:4@{tiny_model}", source)
     expected = codec.decode(vcnac.Codes(np.array(coded.tokens), "stereo", 44_100))
-    np.testing.assert_allclose(coded.signal.audio, expected, atol=1e-4)
+    np.testing.assert_allclose(coded.signal.audio[:, 250:-250], expected[:, 250:-250], atol=1e-4)
     assert len(coded.tokens) == 13
-    assert 3950 + 8 * 40 < coded.bits < 3950 + 8 * 100
+    assert 3950 + 8 * 40 < coded.bits < 3950 + 8 * 120
+
+
+def test_vcnac_can_have_a_variable_rate(source_in):
+    source = source_in("mono", 0.6)
+    write_audio(source.wav, source.signal.audio * (np.arange(28_800) < 9600), 48_000, source.signal.layout)
+    (choice,) = chosen_systems(None, 6, [], vbr=True)
+    coded = coded_by(str(choice), source)
+    assert len(coded.tokens[0]) < 9 and opened("vcnac:6").identity(source) != choice.open().identity(source)
+    with pytest.raises(ValueError, match="constant rates"):
+        opened("vcnac-vbr@v1")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -22,6 +22,7 @@ _LOSSY = {
     "ogg": _OPUS,
     "m4a": ("aac", 96_000, "mono stereo 3.0 5.0 5.1 7.1"),
 }
+FORMATS = [*_LOSSLESS, *_LOSSY]
 # Opus plays at 48 kHz whatever it is given. Below 32 kHz, PyAV 19's MP3 plays 529 samples late.
 _RATES = {"libopus": [48_000], "libmp3lame": [32_000, 44_100, 48_000]}
 
@@ -38,10 +39,10 @@ class FileFormat:
     @classmethod
     def named(cls, name: str, depth: str | None = None) -> Self:
         """From a format's name or extension."""
-        name, names = name.lower().removeprefix("."), [*_LOSSLESS, *_LOSSY]
+        name = name.lower().removeprefix(".")
         name = "wav" if name == "amb" else name
-        if name not in names:
-            raise ValueError(f"cannot write the format {name!r}; the formats are {', '.join(names)}")
+        if name not in FORMATS:
+            raise ValueError(f"cannot write the format {name!r}; the formats are {', '.join(FORMATS)}")
         depths = list(_LOSSLESS.get(name, ["float"]))
         if depth is not None and depth not in depths:
             raise ValueError(f"{name} has no bit depth {depth!r}; its depths are {', '.join(depths)}")

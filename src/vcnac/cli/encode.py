@@ -20,6 +20,7 @@ from vcnac.cli.options import (
     Output,
     Quiet,
     SourceLayout,
+    Vbr,
     for_each_track,
     plan,
 )
@@ -33,9 +34,7 @@ def encode(
     output: Output = None,
     bitrate: Bitrate = None,
     codebooks: Codebooks = None,
-    vbr: Annotated[
-        bool, Option("--vbr", help="Spend the bits where they are needed; the rate is then the average.")
-    ] = False,
+    vbr: Vbr = False,
     effort: Effort = DEFAULT_EFFORT,
     track: Annotated[
         str | None, Option(metavar="N|all", help="Which audio track, counting from 1. Else IN's default one.")

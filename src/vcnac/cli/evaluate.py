@@ -6,14 +6,15 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from vcnac.cli.messages import say, warn
-from vcnac.cli.options import Device, Model, SourceLayout
+from vcnac.cli.options import Device, Model, SourceLayout, Vbr
 
 Against = Annotated[
     list[str] | None,
     Option(
         metavar="SYSTEM",
-        help="KIND[:KBPS,...][@WHERE], where KIND is opus, opus-cbr, mimi, encodec, dac, snac, vcnac or"
-        " folder; a shipped model, such as v1; or the path of a model or of decoded files. May be repeated.",
+        help="KIND[:KBPS,...][@WHERE], where KIND is opus, opus-cbr, mimi, encodec, dac, snac, vcnac,"
+        " vcnac-vbr or folder; a shipped model, such as v1; or the path of a model or of decoded files."
+        " May be repeated.",
     ),
 ]
 Bitrate = Annotated[float | None, Option(metavar="KBPS", help="VCNAC's bitrate.  [default: 7.85]")]
@@ -24,6 +25,7 @@ def evaluate(
     out: Annotated[Path, Option("--out", "-o", metavar="REPORT", help="The folder to write to.")],
     against: Against = None,
     bitrate: Bitrate = None,
+    vbr: Vbr = False,
     seconds: Annotated[
         float | None, Option(metavar="S", min=0.5, max=86400, help="Use only the start of each file.")
     ] = None,
@@ -58,7 +60,7 @@ def evaluate(
         from vcnac.evaluate.workspace import Workspace
 
     workspace = Workspace(inputs, out, seconds, layout)
-    systems = open_systems(chosen_systems(model, bitrate, against or []), device)
+    systems = open_systems(chosen_systems(model, bitrate, against or [], vbr), device)
     evaluation = Evaluation(workspace, systems, speech or [], skip or [])
     for name in tqdm(workspace.names, unit="file", leave=False, disable=None):
         evaluation.add(name)

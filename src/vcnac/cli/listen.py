@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from vcnac.cli.evaluate import Against, Bitrate
 from vcnac.cli.messages import say, warn
-from vcnac.cli.options import Device, Model, SourceLayout
+from vcnac.cli.options import Device, Model, SourceLayout, Vbr
 
 
 def listen(
@@ -20,6 +20,7 @@ def listen(
     ] = None,
     against: Against = None,
     bitrate: Bitrate = None,
+    vbr: Vbr = False,
     seconds: Annotated[
         float, Option(metavar="S", min=0.5, max=60, help="How much of each file to use.")
     ] = 10,
@@ -49,9 +50,9 @@ def listen(
         from vcnac.evaluate.text import counted, printable
         from vcnac.evaluate.workspace import CLIP_ERRORS, Workspace
 
-    if inputs is None and (against or bitrate or layout or model):
+    if inputs is None and (against or bitrate or vbr or layout or model):
         raise ValueError(
-            "--against, --bitrate, --layout and --model are for building a test, which needs DIR"
+            "--against, --bitrate, --vbr, --layout and --model are for building a test, which needs DIR"
         )
     if results:
         study = Study(out)
@@ -60,7 +61,7 @@ def listen(
     if inputs is None:
         trials = Study(out).trials
     else:
-        choices = chosen_systems(model, bitrate, against or [])
+        choices = chosen_systems(model, bitrate, against or [], vbr)
         check_count(len(choices))
         workspace, trials = Workspace(inputs, out, seconds, layout), []
         systems = open_systems(choices, device)

@@ -36,6 +36,9 @@ Bitrate = Annotated[
 Codebooks = Annotated[
     int | None, Option(metavar="N", help="Instead of --bitrate: tokens a frame, for each group.")
 ]
+Vbr = Annotated[
+    bool, Option("--vbr", help="Spend the bits where they are needed; the rate is then the average.")
+]
 SourceLayout = Annotated[
     str | None, Option(metavar="NAME", help="What the channels are, whatever a file says.")
 ]
@@ -69,8 +72,8 @@ def plan(
     jobs, passed_over = [], 0
     for source in sources:
         if is_input and source != PIPE and source.is_dir():
-            if output == "-":
-                raise ValueError("a folder cannot go to one pipe; name an output folder with -o")
+            if output:
+                _check_holds_a_folder(output, is_input is is_coded)
             inputs, others = files_in(source, is_input, kind)
             jobs += mirror(source, inputs, Path(output or source), suffix)
             passed_over += others
@@ -92,6 +95,18 @@ def for_each_track(jobs: list[Job]) -> dict[Job, int | None]:
         else:
             tracks |= {(source, target.with_stem(f"{target.stem}.track{n}")): n for n in range(1, count + 1)}
     return tracks
+
+
+def _check_holds_a_folder(output: str, is_decoding: bool) -> None:
+    from vcnac.audio.formats import FORMATS
+
+    if output == "-":
+        raise ValueError("a folder cannot go to one pipe; name an output folder with -o")
+    if (name := Path(output).suffix[1:].lower()) in (*FORMATS, "amb", "vcn") and not _names_a_folder(output):
+        advice = f"-o {Path(output).with_suffix('')}/" + f" --format {name}" * (
+            is_decoding and name in FORMATS
+        )
+        raise ValueError(f"a folder cannot go to one file; name an output folder, as in {advice}")
 
 
 def _names_a_folder(output: str) -> bool:

@@ -10,7 +10,7 @@ from vcnac.evaluate.systems import Folder, Opus, System, Vcnac
 from vcnac.model.shipped import FILE_NAME, SHIPPED
 
 _NEURAL: dict[str, type[Neural]] = {"mimi": Mimi, "encodec": Encodec, "dac": Dac, "snac": Snac}
-KINDS = ("vcnac", "opus", "opus-vbr", "opus-cbr", *_NEURAL, "folder")
+KINDS = ("vcnac", "vcnac-vbr", "opus", "opus-vbr", "opus-cbr", *_NEURAL, "folder")
 _RATE = r"\d+\.?\d*"
 _PATTERN = re.compile(rf"({'|'.join(KINDS)})(?::({_RATE}(?:,{_RATE})*))?(?:@(.+))?")
 
@@ -54,8 +54,8 @@ class Choice:
         try:
             if self.bitrate == 0:
                 raise ValueError("the bitrate must be more than 0")
-            if self.kind == "vcnac":
-                return Vcnac(self.bitrate, self.where, device)
+            if self.kind.startswith("vcnac"):
+                return Vcnac(self.bitrate, self.where, device, vbr=self.kind == "vcnac-vbr")
             if self.kind == "folder":
                 return Folder(self.bitrate, self.where)
             if self.kind in _NEURAL:
@@ -67,10 +67,12 @@ class Choice:
             raise ValueError(f"{self}: {error}") from error
 
 
-def chosen_systems(model: str | None, bitrate: float | None, against: list[str]) -> list[Choice]:
+def chosen_systems(
+    model: str | None, bitrate: float | None, against: list[str], vbr: bool = False
+) -> list[Choice]:
     """VCNAC first, then its peers."""
     peers = (choice for text in against for choice in Choice.parse(text))
-    return list(dict.fromkeys([Choice("vcnac", bitrate, model), *peers]))
+    return list(dict.fromkeys([Choice("vcnac-vbr" if vbr else "vcnac", bitrate, model), *peers]))
 
 
 def open_systems(choices: list[Choice], device: str | None) -> dict[Choice, System]:

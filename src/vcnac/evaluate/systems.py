@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -45,18 +45,24 @@ class System(ABC):
 class Vcnac(System):
     """By way of a real .vcn file."""
 
-    def __init__(self, bitrate: float | None, model: str | None, device: str | None) -> None:
-        self._bitrate, codebooks = bitrate, rates.Rate(bitrate).codebooks_for(1)
+    def __init__(
+        self, bitrate: float | None, model: str | None, device: str | None, vbr: bool = False
+    ) -> None:
+        self._rate = rates.Rate(bitrate, vbr=vbr)
         self._codec = vcnac.load(model, device=device)
-        self.codebook_sizes = tuple(self._codec.model.config.codebook_sizes[:codebooks])
+        if vbr:
+            self._codec.encoder(
+                rates.SAMPLE_RATE, "mono", vbr=True
+            )  # A model without it fails before any work.
+        self.codebook_sizes = tuple(self._codec.model.config.codebook_sizes[: self._rate.codebooks_for(1)])
 
     def identity(self, source: Original) -> str:
-        return f"vcnac {self._codec.model_id} {self._bitrate} {_code_digest()}"
+        return f"vcnac {self._codec.model_id} {self._rate} {_code_digest()}"
 
     def code(self, source: Original) -> Coded:
         with tempfile.TemporaryDirectory() as folder:
             coded, decoded = Path(folder, "clip.vcn"), Path(folder, "clip.wav")
-            encode_file(self._codec, source.wav, coded, keep_tags=False, bitrate=self._bitrate)
+            encode_file(self._codec, source.wav, coded, keep_tags=False, **asdict(self._rate))
             decode_file(self._codec, coded, decoded)
             tokens, books = read_codes(coded).tokens.numpy(), range(len(self.codebook_sizes))
             rows = [row[row != rates.PAD] for book in books for row in [tokens[..., book : book + 1, :]]]
