@@ -101,8 +101,8 @@ def _read_header(data: bytes) -> tuple[np.ndarray, int, int]:
             lambda _: _first(data, start)[HEADER_BYTES:], np.full((frames, groups), COUNT_BITS)
         )
     else:
-        codebooks = (header >> 5) + 1
-        frames = 8 * (len(data) - start) // frame_bits(codebooks)
+        codebooks, frames = (header >> 5) + 1, header & 31
+        frames += max(0, 8 * (len(data) - start) // frame_bits(codebooks) - frames) // 32 * 32
         _check_size(frames, 1)
         return np.full((frames, 1), codebooks), codebooks, start
     codebooks = int(counts.max(initial=1))

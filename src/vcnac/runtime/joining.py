@@ -62,10 +62,14 @@ class _JoinedBatch(CodingBatch):
 
     def hand_back(self) -> None:
         """Gives the original batches their state, and the tokens that went to a wider copy."""
-        shares = {name: _by_clip(tensor, self).split(self._sizes) for name, tensor in self.state.items()}
+        # Not one row a clip: some layers keep one for each channel.
+        shares = {
+            name: tensor.split([size * len(tensor) // len(self.clips) for size in self._sizes])
+            for name, tensor in self.state.items()
+        }
         for index, (original, part) in enumerate(zip(self._originals, self._parts, strict=True)):
             original.state.clear()
-            original.state.update({name: rows[index].flatten(0, 1) for name, rows in shares.items()})
+            original.state.update({name: rows[index] for name, rows in shares.items()})
             for clip, wide in zip(original.clips, part.clips, strict=True):
                 clip.tokens[:] = wide.tokens[: len(clip.tokens)]
 
@@ -80,22 +84,13 @@ def _with(codebooks: int, clip: BatchItem) -> BatchItem:
     return replace(clip, tokens=widened(clip.tokens, codebooks))
 
 
-def _by_clip(state: Tensor, batch: CodingBatch) -> Tensor:
-    """[clips, rows, ...]. Some layers keep a row for each of a clip's channels."""
-    return state.unflatten(0, (len(batch.clips), -1))
-
-
 def _joined_state(parts: list[CodingBatch]) -> dict[str, Tensor]:
-    def joined(name: str, holder: CodingBatch) -> Tensor:
-        # A stream that has just begun lacks the name, which stands for zeros.
-        zeros = torch.zeros_like(_by_clip(holder.state[name], holder)[0])
-        return torch.cat(
-            [
-                rows
-                for part in parts
-                for rows in ([part.state[name]] if name in part.state else [zeros] * len(part.clips))
-            ]
-        )
-
     holders = {name: part for part in parts for name in part.state}
-    return {name: joined(name, holder) for name, holder in holders.items()}
+
+    def rows(part: CodingBatch, name: str) -> Tensor:
+        if name in part.state:
+            return part.state[name]
+        like = holders[name].state[name]  # A stream that has just begun lacks it, which stands for zeros.
+        return like.new_zeros(len(part.clips) * len(like) // len(holders[name].clips), *like.shape[1:])
+
+    return {name: torch.cat([rows(part, name) for part in parts]) for name in holders}
