@@ -32,6 +32,12 @@ def test_python_examples(page):
     assert page == "README.md" or Path("music.flac").read_bytes().startswith(b"fLaC")
 
 
+def test_the_live_link_examples():
+    names = {}
+    exec("\n".join(blocks("docs/live.md", "python")), names)
+    assert names["first"].shape == names["third"].shape != (1, 0)
+
+
 def test_the_first_command_codes_a_recording_and_back():
     commands = [shlex.split(part) for part in blocks("README.md", "sh")[0].split("&&")]
     for command in (words[1:] for words in commands if words[0] == "vcnac"):
