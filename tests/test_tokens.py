@@ -93,7 +93,7 @@ def test_a_loader_with_workers_makes_padded_batches(folder):
     ("metadata", "message"),
     [
         ({}, "not part of"),
-        ({"vcnac-tokens": '{"version": 2}'}, "upgrade vcnac"),
+        ({"vcnac-tokens": '{"version": 3}'}, "upgrade vcnac"),
     ],
 )
 def test_a_foreign_shard_is_refused(folder, metadata, message):
@@ -202,6 +202,18 @@ def test_random_crops_reach_both_ends():
     assert crops == {tuple(range(start, start + 8)) for start in range(3)}
 
 
+def test_frames_of_varying_counts_pass_through_a_store_a_batch_and_the_delay(tmp_path):
+    uneven = Codes([[1, 2, tokens.PAD], [3, tokens.PAD, tokens.PAD]], "mono")
+    tokens.write_store(tmp_path, [("a", uneven), ("b", Codes([[4], [5], [6]], "mono"))], "abc")
+    store = vcnac.TokenStore(tmp_path)
+    assert (store.codebooks, store.options, described(store[0])) == (2, {"vbr": True}, described(uneven))
+    assert json.loads(pq.read_table(tmp_path).schema.metadata[b"vcnac-tokens"])["version"] == 2
+    batch = tokens.pad_batch(list(store), pad=9)
+    assert batch.tokens.tolist() == [[[1, 2, 9], [3, 9, 9], [9, 9, 9]], [[4, 9, 9], [5, 9, 9], [6, 9, 9]]]
+    assert batch.mask.sum(1).tolist() == [3, 1]
+    assert torch.equal(tokens.undelay(tokens.delay(uneven.tokens)), uneven.tokens)
+
+
 def test_the_delay_pattern():
     plain = torch.tensor([[1, 2], [3, 4], [5, 6]])
     delayed = tokens.delay(plain, pad=0)
@@ -263,7 +275,6 @@ def test_vectors_exist_for_the_quantisers_stages_only(codec):
         lambda folder: tokens.crop(made_up(3), 0, 0),
         lambda folder: tokens.random_crop(made_up(3), 1.5),
         lambda folder: tokens.pad_batch([]),
-        lambda folder: tokens.pad_batch([made_up(3), made_up(3, codebooks=2)]),
         lambda folder: tokens.delay(made_up(3)),
         lambda folder: tokens.undelay(torch.arange(3)),
         lambda folder: vcnac.TokenStore(folder / "nothing"),

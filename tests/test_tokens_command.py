@@ -28,13 +28,13 @@ FILES = {
     "e.wav": ("mono", 48000, 0.001),
 }
 
-# Dies with `.corpus` and two shards in place, and a third written but not yet renamed.
+# Dies with its two records and two shards in place, and a third written but not yet renamed.
 KILLED_RUN = """
 import os, signal, sys
 from vcnac.cli import main
 from vcnac.tokens import writer
 
-writer.SHARD_ROWS, lives = 1, iter([True] * 3)
+writer.SHARD_ROWS, lives = 1, iter([True] * 4)
 os.fsync = lambda _: next(lives, False) or os.kill(os.getpid(), signal.SIGKILL)
 main(sys.argv[1:])
 """
@@ -95,7 +95,57 @@ def test_a_named_layout_holds_for_later_runs(run, monkeypatch, long_size):
     record("field/b.flac", "quad")
     run(places="audio/field -o store")
     assert [codes.layout for codes in vcnac.TokenStore("store")] == ["ambisonic 1"] * 2
-    assert "takes files as ambisonic, not as quad" in run("--layout quad", 1, "audio/field -o store")
+    assert "kbit/s --layout ambisonic, not" in run("--layout quad", 1, "audio/field -o store")
+
+
+def test_a_downmix_and_a_track_hold_for_later_runs_and_for_copied_shards(run):
+    Path("audio/films").mkdir()
+    write_two_tracks("audio/films/a.mka")
+    run("--codebooks 3 --track 2 --downmix stereo", places="audio/films -o first")
+    shutil.copytree("first", "store", ignore=shutil.ignore_patterns(".*"))
+    write_two_tracks("audio/films/b.mka")
+    record("films/c.wav")
+    assert "c.wav: there is no audio track 2" in run("", 1, "audio/films -o store")
+    store = vcnac.TokenStore("store")
+    assert store.layouts == ["stereo"] * 2 and store.options == {"downmix": "stereo", "track": 2}
+    for option in ("--track 1", "--downmix mono"):
+        assert "--downmix stereo --track 2, not" in run(option, 1, "audio/films -o store")
+
+
+def test_effort_and_recovery_may_change_and_hold_until_they_do(run, codec, monkeypatch):
+    def cut_off(name):
+        record(name, seconds=0.3)
+        os.truncate(f"audio/{name}", 20_000)
+
+    efforts, encode = [], codec.encode
+    monkeypatch.setattr(
+        codec, "encode", lambda *a, **named: efforts.append(named["effort"]) or encode(*a, **named)
+    )
+    cut_off("cut.wav")
+    assert "1 failed" in run("--codebooks 3 --effort 2", 1)
+    assert "1 added" in run("--recover")
+    cut_off("next.wav")
+    assert "warning" in run("") and set(efforts) == {2}
+    cut_off("last.wav")
+    assert "1 failed" in run("--no-recover --effort 1", 1)
+    runs = [tuple(json.loads(line).values()) for line in Path("store/.runs.jsonl").read_text().splitlines()]
+    assert runs == [(2, False), (2, True), (1, False)]
+    Path("store/.runs.jsonl").write_text("{")
+    assert ".runs.jsonl is damaged" in run(status=1)
+
+
+def test_a_variable_rate_gives_streamed_and_batched_files_their_own_counts(run, codec, monkeypatch):
+    monkeypatch.setattr(reading, "LONG_SIZE", 30_000)
+    assert "v1" in run("--vbr --model v1", 1) and not Path("store").exists()
+    record("talk/long.wav", "stereo", seconds=0.8)
+    run("--codebooks 9 --vbr", places="audio/talk -o store")
+    record("talk/short.wav", seconds=0.5)
+    run("", places="audio/talk -o store")
+    store = vcnac.TokenStore("store")
+    assert (store.codebooks, store.options, len(store)) == (9, {"vbr": True}, 2)
+    for name, codes in zip(store.paths, store, strict=True):
+        alone = codec.encode(read_audio(f"audio/talk/{name}")[0], 48000, codebooks=9, vbr=True)
+        assert codes.counts.tolist() == alone.counts.tolist() and len(codes.tokens) == 36
 
 
 @pytest.mark.parametrize("long_size", [1, 2**23])
@@ -280,6 +330,9 @@ def test_refusals_take_one_line_and_leave_the_store_alone(run, tiny_model):
         ("--codebooks 3", "missing -o store", "not a folder"),
         ("--codebooks 3", "audio -o audio/a.wav", "is not one"),
         ("--codebooks 3 --effort 0", "audio -o store", "effort"),
+        ("--vbr", "audio -o store", "kbit/s --vbr; a store cannot"),
+        ("--track 0", "audio -o store", "track must"),
+        ("--downmix quadro", "audio -o store", "not supported"),
         ("--codebooks 0", "audio -o store", "codebooks must"),
         ("--codebooks 3 --bitrate 4", "audio -o store", "not both"),
     ]:

@@ -14,6 +14,7 @@ from vcnac.cli.options import (
     Bitrate,
     Codebooks,
     Device,
+    Downmix,
     Effort,
     Force,
     Model,
@@ -40,9 +41,7 @@ def encode(
         str | None, Option(metavar="N|all", help="Which audio track, counting from 1. Else IN's default one.")
     ] = None,
     layout: SourceLayout = None,
-    downmix: Annotated[
-        str | None, Option(metavar="NAME", help="Mix down to mono, stereo or 5.1 first.")
-    ] = None,
+    downmix: Downmix = None,
     film_order: Annotated[bool, Option("--film-order", help="IN holds L C R Ls Rs LFE.")] = False,
     stems: Annotated[
         bool, Option("--stems", help="IN is a folder of six mono files, like mix.Ls.wav.")

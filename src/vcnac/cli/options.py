@@ -42,7 +42,9 @@ Vbr = Annotated[
 SourceLayout = Annotated[
     str | None, Option(metavar="NAME", help="What the channels are, whatever a file says.")
 ]
-Effort = Annotated[int, Option(metavar="N", help="1 to 32: more is slower and a little better.")]
+Downmix = Annotated[str | None, Option(metavar="NAME", help="Mix down to mono, stereo or 5.1 first.")]
+EFFORT_HELP = "1 to 32: more is slower and a little better."
+Effort = Annotated[int, Option(metavar="N", help=EFFORT_HELP)]
 Force = Annotated[bool, Option("--force", "-f", help="Replace existing outputs.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors and warnings.")]
 

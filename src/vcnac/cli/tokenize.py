@@ -7,7 +7,17 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from vcnac.cli.messages import advising, say, warn
-from vcnac.cli.options import Bitrate, Codebooks, Device, Effort, Model, Quiet, SourceLayout
+from vcnac.cli.options import (
+    EFFORT_HELP,
+    Bitrate,
+    Codebooks,
+    Device,
+    Downmix,
+    Model,
+    Quiet,
+    SourceLayout,
+    Vbr,
+)
 from vcnac.dsp.rates import DEFAULT_EFFORT, chosen_codebooks
 
 
@@ -16,8 +26,19 @@ def tokenize(
     store: Annotated[Path, Option("--output", "-o", metavar="STORE", help="The folder of Parquet shards.")],
     bitrate: Bitrate = None,
     codebooks: Codebooks = None,
-    effort: Effort = DEFAULT_EFFORT,
+    vbr: Vbr = False,
+    effort: Annotated[
+        int | None, Option(metavar="N", help=f"{EFFORT_HELP}  [default: {DEFAULT_EFFORT}]")
+    ] = None,
+    track: Annotated[
+        int | None,
+        Option(metavar="N", help="Which audio track, counting from 1. Else each file's default one."),
+    ] = None,
     layout: SourceLayout = None,
+    downmix: Downmix = None,
+    recover: Annotated[
+        bool | None, Option("--recover/--no-recover", help="Code what can be read of a damaged file.")
+    ] = None,
     prune: Annotated[bool, Option("--prune", help="Drop the clips whose file is no longer in DIR.")] = False,
     force: Annotated[
         bool, Option("--force", "-f", help="The corpus has moved to DIR, which may replace and prune clips.")
@@ -26,14 +47,13 @@ def tokenize(
     device: Device = None,
     quiet: Quiet = False,
 ) -> None:
-    """Turn a folder of audio into a store of tokens. A rerun does only what is left, with the store's model.
+    """Turn a folder of audio into a store of tokens. A rerun does what is left, with the store's settings.
 
     \b
     vcnac tokenize audio/ -o store/
     torchrun --nproc-per-node 8 -m vcnac tokenize audio/ -o store/
     """
-    is_rate_given = (bitrate, codebooks) != (None, None)
-    codebooks = chosen_codebooks(bitrate, codebooks)
+    codebooks = codebooks if bitrate is None else chosen_codebooks(bitrate, codebooks)
 
     from tqdm import tqdm
 
@@ -44,17 +64,18 @@ def tokenize(
     with needs_extra("tokens"):
         from vcnac.tokens.planning import OtherCorpusError
         from vcnac.tokens.reading import Failure
+        from vcnac.tokens.settings import Request
         from vcnac.tokens.shards import stored_origin
         from vcnac.tokens.tokeniser import FAILURES, tokenize_folder
     from vcnac.runtime.processes import process_group
 
+    request = Request(codebooks, vbr or None, layout, downmix, track, effort, recover)
     with process_group(device) as group:
         codec, started = load_codec(model, str(group.device)), time.perf_counter()
         if origin := group.from_leader(lambda: stored_origin(store)):
             with naming(store):
                 if not model or earlier_path(model_path(model), origin.model_id):
                     codec = codec.for_model(origin.model_id)
-            codebooks = codebooks if is_rate_given else origin.codebooks
         quiet = quiet or not group.leads
         with tqdm(unit="file", leave=False, disable=quiet or None) as bar:
 
@@ -70,9 +91,7 @@ def tokenize(
                 warn(path, warning)
 
             with advising({OtherCorpusError: "use another store, or --force if the corpus has moved"}):
-                outcome = tokenize_folder(
-                    codec, corpus, store, codebooks, effort, prune, progress, force, group, layout, note
-                )
+                outcome = tokenize_folder(codec, corpus, store, request, prune, progress, force, group, note)
     if not group.leads:
         return  # The leader speaks for the job, in its exit status too.
     if outcome.missing and not prune:

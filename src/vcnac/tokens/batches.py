@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from vcnac.codes import Codes
 from vcnac.dsp import rates
@@ -15,7 +14,7 @@ PAD = rates.PAD
 
 class PaddedBatch(NamedTuple):
     tokens: Tensor
-    """[clips, codebooks, frames of the longest], or [clips, groups, codebooks, frames]."""
+    """[clips, the most codebooks, the most frames], or [clips, groups, codebooks, frames]."""
     mask: Tensor
     """[clips, frames]: true where the frame is the clip's own."""
     layouts: list[str]
@@ -41,21 +40,21 @@ def random_crop(codes: Codes, frames: int, generator: torch.Generator | None = N
 
 
 def pad_batch(clips: Sequence[Codes], pad: int = PAD) -> PaddedBatch:
-    """Stacks clips, with `pad` after the shorter ones. It serves as a DataLoader's `collate_fn`."""
-    if isinstance(clips, Codes):
-        raise ValueError("a batch needs a list of Codes, not one alone")
+    """Stacks clips, with `pad` wherever one has no token. It serves as a DataLoader's `collate_fn`."""
+    if isinstance(clips, Codes) or not clips:
+        raise ValueError("a batch needs a list of one or more Codes")
     frames = [_length(clip) for clip in clips]
-    counts = {clip.tokens.shape[-2] for clip in clips}
     if len({clip.tokens.shape[:-2] for clip in clips}) > 1:
         raise ValueError(
             f"a batch needs layouts with one number of groups, not {sorted({c.layout for c in clips})}"
         )
-    if len(counts) != 1:
-        raise ValueError(f"a batch needs clips with one number of codebooks, not {sorted(counts) or 'none'}")
-    tokens = pad_sequence([clip.tokens.movedim(-1, 0) for clip in clips], batch_first=True, padding_value=pad)
+    codebooks = max(clip.tokens.shape[-2] for clip in clips)
+    tokens = clips[0].tokens.new_full((len(clips), *clips[0].tokens.shape[:-2], codebooks, max(frames)), PAD)
+    for room, clip in zip(tokens, clips, strict=True):
+        room[..., : clip.tokens.shape[-2], : clip.tokens.shape[-1]] = clip.tokens
     lengths = tokens.new_tensor(frames)
-    mask = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
-    return PaddedBatch(tokens.movedim(1, -1).contiguous(), mask, [clip.layout for clip in clips])
+    mask = torch.arange(max(frames), device=tokens.device) < lengths[:, None]
+    return PaddedBatch(tokens.masked_fill_(tokens == PAD, pad), mask, [clip.layout for clip in clips])
 
 
 def delay(tokens: Tensor, pad: int = PAD) -> Tensor:

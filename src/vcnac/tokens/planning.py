@@ -27,9 +27,6 @@ _CORPUS_RECORD = ".corpus"
 Rows have relative paths, so another folder's files could pass for the store's own.
 """
 
-_LAYOUT_RECORD = ".layout"
-"""Names what all the files are taken for, if that is not left to their labels."""
-
 
 class OtherCorpusError(ValueError):
     """A folder would replace or prune clips that did not come from it."""
@@ -75,24 +72,6 @@ def list_corpus(corpus: Path) -> Listing:
         except OSError as error:
             listing.unreachable[name] = Failure.of(FileVersion(name), error)
     return listing
-
-
-def settle_layout(store: Path, asked: str | None) -> str | None:
-    """A store with clips keeps its choice, or a rerun without the option would read new files otherwise."""
-    record = store / _LAYOUT_RECORD
-    if find_shards(store):
-        known = record.read_text().strip() if record.exists() else None
-        if asked and asked != known:
-            raise ValueError(
-                f"{store} takes files as {known or 'labelled'}, not as {asked}; use another store"
-            )
-        return known
-    if asked:
-        with atomic_write(record) as file:
-            file.write(asked.encode())
-    else:
-        record.unlink(missing_ok=True)
-    return asked
 
 
 def prepare_store(store: Path, origin: Origin, corpus: Listing, prune: bool, moved: bool) -> Plan:

@@ -19,12 +19,14 @@ from vcnac.layouts import groups_of, layout_named
 from vcnac.model.shipped import described
 from vcnac.storage.atomic import atomic_write
 
-VERSION = 1
+CONSTANT_VERSION, VARIABLE_VERSION = 1, 2
+"""Only a variable rate needs the second, which the first release would take for damage."""
 GROUP_TOKENS = 2**16
 """Reading one clip means reading its whole row group."""
 
 _KEY = b"vcnac-tokens"
 _CHECKSUMS_KEY = b"vcnac-checksums"
+_OPTIONS = ("vbr", "layout", "downmix", "track")
 _SCHEMA = pa.schema(
     {
         "path": pa.string(),
@@ -57,10 +59,25 @@ class Origin:
 
     model_id: str
     codebooks: int
-    """For each group; on average, if a layout's groups share them."""
+    """For each group; on average, if a layout's groups share them or the rate varies."""
+    vbr: bool = False
+    layout: str | None = None
+    downmix: str | None = None
+    track: int | None = None
+    """These three say how the files were read."""
+
+    @property
+    def options(self) -> dict[str, object]:
+        """Those that are set."""
+        return {name: value for name in _OPTIONS if (value := getattr(self, name))}
 
     def __str__(self) -> str:
-        return f"model {described(self.model_id)} at {rates.bitrate_of(self.codebooks):g} kbit/s"
+        flags = (
+            f" --{name}" if value is True else f" --{name} {value}" for name, value in self.options.items()
+        )
+        return (
+            f"model {described(self.model_id)} at {rates.bitrate_of(self.codebooks):g} kbit/s{''.join(flags)}"
+        )
 
 
 @dataclass(frozen=True)
@@ -146,11 +163,12 @@ def _described(path: Path, footer: pq.FileMetaData) -> Shard:
     if _KEY not in metadata:
         raise _ForeignShardError(f"{path} is not part of a vcnac token store")
     description = json.loads(metadata[_KEY])
-    if description["version"] != VERSION:
+    if description["version"] not in (CONSTANT_VERSION, VARIABLE_VERSION):
         raise _ForeignShardError(f"{path} is of version {description['version']}; upgrade vcnac to read it")
+    options = {name: description[name] for name in _OPTIONS if name in description}
     return Shard(
         path,
-        Origin(description["model"], description["codebooks"]),
+        Origin(description["model"], description["codebooks"], **options),
         tuple(footer.row_group(group).num_rows for group in range(footer.num_row_groups)),
         tuple(json.loads(metadata.get(_CHECKSUMS_KEY, "[]"))),
     )
@@ -162,7 +180,8 @@ def _read_group(file: pq.ParquetFile, shard: Shard, group: int, columns: list[st
     for layout, rows in zip(
         table["layout"].to_pylist(), pc.list_value_length(table["tokens"]).to_pylist(), strict=True
     ):
-        _require(rows == shard.origin.codebooks if _groups(layout) == 1 else rows % _groups(layout) == 0)
+        is_fixed = _groups(layout) == 1 and not shard.origin.vbr
+        _require(rows == shard.origin.codebooks if is_fixed else rows % _groups(layout) == 0)
     return table
 
 
@@ -216,7 +235,13 @@ def codes_of(table: pa.Table, row: int, origin: Origin) -> Codes:
 
 
 def write_shard(path: Path, table: pa.Table, origin: Origin) -> None:
-    description = {"version": VERSION, "model": origin.model_id, "codebooks": origin.codebooks}
+    version = VARIABLE_VERSION if origin.vbr else CONSTANT_VERSION
+    description = {
+        "version": version,
+        "model": origin.model_id,
+        "codebooks": origin.codebooks,
+        **origin.options,
+    }
     schema = table.schema.with_metadata({_KEY: json.dumps(description)})
     checksums = [_checksum(table.select(_LISTING_COLUMNS), origin)]
     # Tokens are nearly random, so a dictionary packs them and compression gains next to nothing.

@@ -31,7 +31,7 @@ class TokenStore(Dataset[Codes]):
         is_first = self._first_of_each(listing["path"].to_pylist(), places)
         listing, self._places = listing.filter(is_first), places[is_first]
 
-        self.model_id, self.codebooks = origin.model_id, origin.codebooks
+        self.model_id, self.codebooks, self.options = origin.model_id, origin.codebooks, origin.options
         self.paths: list[str] = listing["path"].to_pylist()
         self.layouts: list[str] = listing["layout"].to_pylist()
         self.frames: list[int] = listing["frames"].to_pylist()

@@ -8,24 +8,25 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from vcnac.audio import AudioReader, ReadOptions
+from vcnac.audio import AudioReader
 from vcnac.codec import Codec
 from vcnac.codes import Codes
 from vcnac.dsp import rates
 from vcnac.files.encoding import encode_in_steps, open_encoder
-from vcnac.layouts import Layout
-from vcnac.layouts.names import check_layout_name
+from vcnac.layouts import MONO, Layout
 from vcnac.runtime.processes import ProcessGroup
+from vcnac.runtime.rate_control import rate_control
 from vcnac.storage.atomic import atomic_write, locked_folder
-from vcnac.tokens.planning import Plan, list_corpus, prepare_store, prune_store, settle_layout
+from vcnac.tokens.planning import Plan, list_corpus, prepare_store, prune_store
 from vcnac.tokens.reading import Failure, LoadedFile, read_batches
-from vcnac.tokens.shards import FileVersion, Origin
+from vcnac.tokens.settings import Request, Settings, record_run, settled
+from vcnac.tokens.shards import FileVersion
 from vcnac.tokens.writer import ShardWriter
 
 FAILURES = ".failures.jsonl"
@@ -56,37 +57,35 @@ def tokenize_folder(
     codec: Codec,
     corpus: str | Path,
     store: str | Path,
-    codebooks: int = rates.DEFAULT_CODEBOOKS,
-    effort: int = rates.DEFAULT_EFFORT,
+    request: Request | None = None,
     prune: bool = False,
     progress: Progress = lambda done, total, failures: None,
     moved: bool = False,
     group: ProcessGroup | None = None,
-    layout: str | None = None,
     warn: Warn = lambda path, warning: None,
 ) -> Outcome:
     """Every process of `group` must call this.
 
     With `prune`, rows whose file is gone are dropped. With `moved`, `corpus` may replace and prune rows
-    that came from another folder. `layout` is what the files' channels are, and by default the store's own.
+    that came from another folder.
     """
-    rates.check_codebooks(codebooks, codec.model.max_codebooks)
-    rates.check_effort(effort)
-    if layout:
-        check_layout_name(layout)
     group = group or ProcessGroup(codec.model.device)
-    corpus, store, origin = Path(corpus), Path(store), Origin(codec.model_id, int(codebooks))
-    if len(set(group.from_all(origin))) > 1:
-        raise ValueError("the processes of this job have different models or bitrates")
+    corpus, store, request = Path(corpus), Path(store), request or Request()
+    if len(set(group.from_all((codec.model_id, request)))) > 1:
+        raise ValueError("the processes of this job have different models or options")
     with ExitStack() as lock:
 
-        def prepare() -> tuple[ReadOptions, Plan]:
+        def prepare() -> tuple[Settings, Plan]:
             listing = list_corpus(corpus)
+            settings = settled(request, store, codec.model_id)
+            rates.check_effort(settings.run.effort)
+            rate_control(codec.model, MONO, settings.rate)  # Refuses a rate that the model lacks.
             lock.enter_context(locked_folder(store))
-            options = ReadOptions(layout=settle_layout(store, layout))
-            return options, prepare_store(store, origin, listing, prune, moved)
+            plan = prepare_store(store, settings.origin, listing, prune, moved)
+            record_run(store, settings.run)
+            return settings, plan
 
-        options, plan = group.from_leader(prepare)
+        settings, plan = group.from_leader(prepare)
         homes = {
             source.path: store / shard.name for shard, sources in plan.changed.items() for source in sources
         }
@@ -94,8 +93,8 @@ def tokenize_folder(
         done, seconds = 0, 0.0
         failures = list(group.own_share(plan.unreachable))
         progress(done, len(share), failures.copy())
-        with ShardWriter(store, origin, homes) as writer:
-            for coded, failed in _encode_all(codec, corpus, share, codebooks, effort, options, warn):
+        with ShardWriter(store, settings.origin, homes) as writer:
+            for coded, failed in _encode_all(codec, corpus, share, settings, warn):
                 writer.add(coded)
                 failures += failed
                 done += len(coded) + len(failed)
@@ -115,25 +114,18 @@ def tokenize_folder(
 
 
 def _encode_all(
-    codec: Codec,
-    corpus: Path,
-    sources: list[FileVersion],
-    codebooks: int,
-    effort: int,
-    options: ReadOptions,
-    warn: Warn,
+    codec: Codec, corpus: Path, sources: list[FileVersion], settings: Settings, warn: Warn
 ) -> Iterator[tuple[list[tuple[FileVersion, Codes]], list[Failure]]]:
-    for batch in read_batches(corpus, sources, options):
+    for batch in read_batches(corpus, sources, settings.reading):
         for path, warnings in [(clip.source.path, clip.warnings) for clip in batch.clips]:
             for warning in warnings:
                 warn(corpus / path, warning)
-        yield _encode_clips(codec, batch.clips, codebooks, effort), batch.failures
+        yield _encode_clips(codec, batch.clips, settings), batch.failures
         batch.clips.clear()
         for source in batch.long:
             try:
-                with AudioReader(corpus / source.path, options) as reader:
-                    codes = _encode_long(codec, reader, codebooks, effort)
-                for warning in reader.warnings:
+                codes, warnings = _encode_long(codec, corpus / source.path, settings)
+                for warning in warnings:
                     warn(corpus / source.path, warning)
                 yield [(source, codes)], []
             except (ValueError, OSError) as error:
@@ -141,7 +133,7 @@ def _encode_all(
 
 
 def _encode_clips(
-    codec: Codec, clips: list[LoadedFile], codebooks: int, effort: int
+    codec: Codec, clips: list[LoadedFile], settings: Settings
 ) -> list[tuple[FileVersion, Codes]]:
     # One call takes one sample rate. Mono, stereo and 5.1 can share it; another layout must be named.
     calls: dict[tuple[int, Layout | None], list[LoadedFile]] = defaultdict(list)
@@ -150,20 +142,25 @@ def _encode_clips(
     coded: dict[FileVersion, Codes] = {}
     for (rate, layout), alike in calls.items():
         audio = [clip.audio for clip in alike]
-        codes = codec.encode(audio, rate, codebooks=codebooks, layout=layout, effort=effort)
+        codes = codec.encode(audio, rate, layout=layout, effort=settings.run.effort, **asdict(settings.rate))
         coded.update(zip((clip.source for clip in alike), codes, strict=True))
     return [(clip.source, coded[clip.source]) for clip in clips]
 
 
-def _encode_long(codec: Codec, reader: AudioReader, codebooks: int, effort: int) -> Codes:
+def _encode_long(codec: Codec, path: Path, settings: Settings) -> tuple[Codes, list[str]]:
+    """Also gives the reader's warnings."""
     # One buffer: many small arrays would pin the freed memory around them, over 100 MB an hour.
     frames = bytearray()
-    encoder, step = open_encoder(codec, reader, rates.Rate(codebooks=codebooks), effort)
-    with closing(encode_in_steps(encoder, reader, step, clip=False)) as steps:
-        for tokens, samples in steps:  # noqa: B007
-            frames += tokens.T.astype(np.int16).tobytes()
+    with AudioReader(path, settings.reading) as reader:
+        encoder, step = open_encoder(codec, reader, settings.rate, settings.run.effort)
+        if settings.origin.vbr:
+            with AudioReader(path, settings.reading) as first_pass:
+                encoder.survey(first_pass.blocks(step))
+        with closing(encode_in_steps(encoder, reader, step, clip=False)) as steps:
+            for tokens, samples in steps:  # noqa: B007
+                frames += tokens.T.astype(np.int16).tobytes()
     tokens = np.frombuffer(frames, np.int16).reshape(-1, *tokens.T.shape[1:]).T
-    return Codes(tokens, reader.layout, reader.sample_rate, samples, codec.model_id)
+    return Codes(tokens, reader.layout, reader.sample_rate, samples, codec.model_id), reader.warnings
 
 
 def _list_failures(path: Path, failures: list[Failure]) -> None:

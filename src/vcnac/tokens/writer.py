@@ -7,7 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
 
+import torch
+
 from vcnac.codes import Codes
+from vcnac.dsp.rates import PAD
 from vcnac.model.shipped import SHIPPED, described
 from vcnac.tokens.shards import (
     FileVersion,
@@ -88,13 +91,30 @@ def write_store(
         if not isinstance(codes, Codes) or source in named:
             raise ValueError(f"{path} must come once, with its Codes")
         named[source] = codes
-    counts = set(map(_codebooks, named.values()))
-    if len(counts) != 1:
-        raise ValueError(f"a store needs clips with one number of codebooks, not {sorted(counts) or 'none'}")
-    origin = Origin(_common_model([codes.model for codes in named.values()], model_id), counts.pop())
+    codebooks, vbr = _common_rate(list(named.values()))
+    origin = Origin(_common_model([codes.model for codes in named.values()], model_id), codebooks, vbr)
     store.mkdir(parents=True, exist_ok=True)
     with ShardWriter(store, origin, {}) as writer:
         writer.add(named.items())
+
+
+def _common_rate(clips: list[Codes]) -> tuple[int, bool]:
+    """The store's codebooks, and whether they are the mean of a variable rate."""
+    if any(map(_varies, clips)):
+        return max(
+            1, round(float(torch.cat([codes.counts.flatten() for codes in clips]).double().mean()))
+        ), True
+    counts = set(map(_codebooks, clips))
+    if len(counts) != 1:
+        raise ValueError(f"a store needs clips with one number of codebooks, not {sorted(counts) or 'none'}")
+    return counts.pop(), False
+
+
+def _varies(codes: Codes) -> bool:
+    """At a constant rate a lone group's frames are full, and several groups share the same total in each."""
+    if codes.tokens.ndim == 2:
+        return bool((codes.tokens[-1] == PAD).any())
+    return len(codes.counts.sum(0).unique()) > 1
 
 
 def _codebooks(codes: Codes) -> int:
