@@ -427,6 +427,33 @@ def test_joined_mp3_files_are_read_end_to_end(tmp_path):
     assert read(pipe)[0].shape[1] == pytest.approx(2 * RATE, abs=0.1 * RATE)
 
 
+@pytest.mark.parametrize("mode", ["CONSTANT", "VARIABLE"])
+def test_an_mp3_must_hold_what_its_header_states_whatever_follows(tmp_path, mode):
+    path, audio = tmp_path / "a.mp3", noise(1, 2 * RATE) * np.linspace(1, 0, 2 * RATE) ** 4
+    soundfile.write(path, audio.T, RATE, bitrate_mode=mode, compression_level=0.5)
+    data = path.read_bytes()
+    with av.open(path) as container:
+        starts = [packet.pos for packet in container.demux() if packet.size]
+    for trailer in (b"", b"TAG".ljust(128), b"APETAGEX".ljust(50_000, b"\1")):
+        path.write_bytes(data + trailer)
+        found, reader = read(path)
+        assert 0 <= found.shape[1] - 2 * RATE < 2304 and not reader.warnings
+    path.write_bytes(data[: starts[-1]])
+    assert "last frame" in read(path)[1].warnings[0]
+    path.write_bytes(data[: starts[-3]])
+    with pytest.raises(ValueError, match="cut off"):
+        read(path)
+
+
+@pytest.mark.parametrize("file_type", [io.BytesIO, Pipe])
+def test_joined_au_files_are_read_end_to_end(tmp_path, file_type):
+    data = save(file_type(), "pcm_s16be", (noise(2), "stereo"), format="au").getvalue()
+    for source in every_way(tmp_path / "a.au", 2 * data):
+        found, reader = read(source)
+        np.testing.assert_allclose(found, np.tile(noise(2), 2), atol=1e-4)
+        assert not reader.warnings
+
+
 @pytest.mark.parametrize("name", ["wav", "flac"])
 @pytest.mark.parametrize("room", [0, 5000])
 def test_a_full_disk_is_one_error_and_prints_nothing(capfd, name, room):

@@ -1,6 +1,6 @@
-"""Splits a chained Ogg, or MP3 files joined by `cat`, into its links: the whole recordings in it.
+"""Splits a chained Ogg, or MP3 or AU files joined by `cat`, into its links: the whole recordings in it.
 
-FFmpeg would decode every link with the first one's settings, which can give noise, and a tag as audio.
+FFmpeg would decode every link with the first one's settings, which can give noise, and a header as audio.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from io import BufferedReader
 from itertools import groupby
 
-from vcnac.audio.findings import Findings
+from vcnac.audio.extent import Findings
 
 _PAGE = b"OggS\0"
 _PAGE_HEADER = 27
@@ -17,6 +17,8 @@ _FIRST_PAGE = _PAGE + b"\2"
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _TAG = re.compile(rb"ID3[\x02-\x04]\x00.[\x00-\x7f]{4}", re.DOTALL)
 _TAG_HEADER = 10
+_AU = re.compile(rb"\.snd\0\0.{6}\0\0\0[\x01-\x1b]", re.DOTALL)
+_AU_HEADER = 16
 _MP3_FRAME = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 
 
@@ -25,7 +27,9 @@ def find_links(file: BufferedReader, start: bytes, findings: Findings) -> Iterat
     if start.startswith(_PAGE):
         numbered = _ogg_pieces(file, findings)
     elif _TAG.match(start) or _MP3_FRAME.match(start):
-        numbered = _mp3_pieces(file)
+        numbered = _joined_pieces(file, _TAG)
+    elif _AU.match(start):
+        numbered = _joined_pieces(file, _AU)
     else:
         return None
     return ((piece for _, piece in link) for _, link in groupby(numbered, key=lambda pair: pair[0]))
@@ -69,21 +73,22 @@ def _has_its_checksum(page: bytes) -> bool:
     return checksum.to_bytes(4).translate(_MIRRORED) == page[22:26]
 
 
-def _mp3_pieces(file: BufferedReader) -> Iterator[tuple[int, bytes]]:
-    """All of the input, each piece with its link's number. A link opens with a tag that a frame follows."""
+def _joined_pieces(file: BufferedReader, opening: re.Pattern[bytes]) -> Iterator[tuple[int, bytes]]:
+    """All of the input, each piece with its link's number. A tag opens a link only if a frame follows it."""
     number, has_audio, held = 0, False, b""
     while True:
-        if _TAG.match(held):
-            size = _TAG_HEADER + sum(byte << 7 * place for place, byte in enumerate(held[9:5:-1]))
+        if opening.match(held):
+            tag_size = _TAG_HEADER + sum(byte << 7 * place for place, byte in enumerate(held[9:5:-1]))
+            size = tag_size if opening is _TAG else _AU_HEADER
             held += file.read(max(0, size + 2 - len(held)))
-            if has_audio and _MP3_FRAME.match(held, size):
+            if has_audio and (opening is _AU or _MP3_FRAME.match(held, size)):
                 number, has_audio = number + 1, False
         else:
-            more = b"" if _TAG.search(held) else file.read1()
+            more = b"" if opening.search(held) else file.read1()
             held += more
-            tag = _TAG.search(held)
-            # The last few bytes may be the start of a tag.
-            size = tag.start() if tag else max(0, len(held) - _TAG_HEADER * bool(more))
+            found = opening.search(held)
+            # The last few bytes may be the start of one.
+            size = found.start() if found else max(0, len(held) - _AU_HEADER * bool(more))
             has_audio = has_audio or any(held[:size])
         if not held:
             return

@@ -12,19 +12,17 @@ import av
 from av.container import InputContainer
 
 from vcnac.audio.chains import find_links, is_last_page, is_ogg_header
-from vcnac.audio.extent import ASF, Leftovers, audio_beyond, is_wav, read_header
-from vcnac.audio.findings import Findings
+from vcnac.audio.extent import ASF, BLOCK, Extent, Findings
 from vcnac.audio.proxies import Pipe
-from vcnac.audio.tags import B_FORMAT_GUID
 from vcnac.storage.paths import can_seek, find_files
 
 Parts = Generator[InputContainer, None, None]
 
 _START_BYTES = 128
-_STEP = 2**16
 _TO_THE_END = {"ignore_length": "1"}
 # Left alone, FFmpeg studies 5 s of a WAV stream before giving any, though the header says it all.
 _LIVE_WAV = {"analyzeduration": "100000", "max_probe_packets": "4", **_TO_THE_END}
+_FLV = {"flv_full_metadata": "1"}  # It then gives the stated size.
 # Tags need not be UTF-8. PyAV 19, which Python 3.11 cannot have, keeps their bytes unasked.
 _TAG_BYTES: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__version__ < "19" else {}
 
@@ -61,47 +59,41 @@ def _stored(source: Path | BufferedReader, file: BufferedReader, start: bytes, f
     origin, end = file.seek(-len(start), io.SEEK_CUR), file.seek(0, io.SEEK_END)
     file.seek(origin)
     sizes = [sum(map(len, link)) for link in find_links(file, start, findings) or ()]
-    options = _TO_THE_END if is_wav(start) else _flv_options(start)
-    header, stated = read_header(file, start)
-    findings.is_b_format = B_FORMAT_GUID in header
-    if stated:
-        file.seek(min(origin + stated, end))
-        options = options if any(audio_beyond(file, start, origin + stated - end, findings)) else {}
+    extent = Extent(start, findings)
+    extent.read_header(file)
+    file.seek(min(origin + (extent.end or end), end))
+    goes_on = not extent.end or any(extent.audio_beyond(file, origin + extent.end - end))
+    options = _TO_THE_END if extent.is_wav and goes_on else _FLV if start.startswith(b"FLV") else {}
     file.seek(origin)
     if len(sizes) > 1:
         yield from (open_media(io.BytesIO(file.read(size))) for size in sizes)
         return
     # FFmpeg would take the start of a relative "take:1.wav" for a protocol.
     yield open_media(str(source.absolute()) if isinstance(source, Path) else file, **options)
-    leftovers, used = Leftovers(start), min(findings.packets_end, stated or end)
-    file.seek(origin + used)
-    leftovers.check(leftovers.watch(iter(file.read1, b""), used), used, findings)
+    file.seek(origin + extent.used)
+    extent.check_leftovers(extent.watch(iter(file.read1, b""), extent.used))
 
 
 def _piped(pipe: BufferedReader, start: bytes, findings: Findings) -> Parts:
-    leftovers = Leftovers(start)
+    extent = Extent(start, findings)
     # `read1` hands over what a pipe holds, without waiting for a full buffer.
-    pieces = leftovers.watch(chain([start], iter(lambda: pipe.read1(_STEP), b"")))
-    file: BufferedReader = BufferedReader(Pipe(pieces), _STEP)
+    pieces = extent.watch(chain([start], iter(lambda: pipe.read1(BLOCK), b"")))
+    file: BufferedReader = BufferedReader(Pipe(pieces), BLOCK)
     if links := find_links(file, start, findings):
         yield from (open_media(_seekable_if_short(link)) for link in links)
         return
-    header, stated = read_header(file, start)
-    findings.is_b_format = B_FORMAT_GUID in header
-    rest = _up_to(stated - len(header), file, start, findings) if stated else iter(file.read1, b"")
-    yield open_media(Pipe(chain([header], rest)), **(_LIVE_WAV if is_wav(start) else _flv_options(start)))
-    leftovers.check(chain(rest, pieces), min(findings.packets_end, stated or findings.packets_end), findings)
+    header = extent.read_header(file)
+    rest = _up_to(extent.end - len(header), file, extent) if extent.end else iter(file.read1, b"")
+    options = _LIVE_WAV if extent.is_wav else _FLV if start.startswith(b"FLV") else {}
+    yield open_media(Pipe(chain([header], rest)), **options)
+    extent.check_leftovers(chain(rest, pieces))
 
 
-def _flv_options(start: bytes) -> dict[str, str]:
-    return {"flv_full_metadata": "1"} if start.startswith(b"FLV") else {}  # It then gives the stated size.
-
-
-def _up_to(left: int, file: BufferedReader, start: bytes, findings: Findings) -> Iterator[bytes]:
-    while left > 0 and (piece := file.read1(min(left, _STEP))):
+def _up_to(left: int, file: BufferedReader, extent: Extent) -> Iterator[bytes]:
+    while left > 0 and (piece := file.read1(min(left, BLOCK))):
         left -= len(piece)
         yield piece
-    yield from audio_beyond(file, start, left, findings)
+    yield from extent.audio_beyond(file, left)
 
 
 def _seekable_if_short(link: Iterator[bytes]) -> Pipe | io.BytesIO:

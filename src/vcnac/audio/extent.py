@@ -1,4 +1,4 @@
-"""A file's bytes against the size that its header states, and against what FFmpeg made use of."""
+"""What is wrong with an input, and its bytes against those that its header states and that FFmpeg used."""
 
 import re
 import struct
@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from io import BufferedReader
 from itertools import chain, repeat
 
-from vcnac.audio.findings import Findings
+from vcnac.audio.tags import B_FORMAT_GUID
+from vcnac.errors import DamagedFileError
 
 ASF = b"0&\xb2u\x8ef"
 # A program that writes WAV to a pipe cannot know the size, and claims 0 or one of these.
@@ -16,72 +17,96 @@ _TAG_OR_CHUNK = re.compile(rb"ID3|TAG|RIFF|RF64|APETAGEX|LYRICSBEGIN|[\w ]{4}...
 # How files begin, in the formats where FFmpeg stops at the end of the first one. Cover art can be HEIF.
 _OPENINGS = [b"WAVE(fmt |ds64|JUNK|bext)", b"FORM....AIF", b"AVI LIST", b"riff\\.\x91\xcf", b"caff\0\1", ASF]
 _OPENINGS += [b"FLV\1", b"NIST_1A", b"TTA1", b"wvpk", b"ftyp(?<=\0\0\0.ftyp)(?!avi[fs]|hei|mif1)"]
-_BLOCK = 2**16
+BLOCK = 2**16
 _SLOPPY_BYTES = 1024  # Some writers leave their own header out of the size.
 
 
-class Leftovers:
-    """Notices when FFmpeg stops short of a second recording, as in files joined by `cat`."""
+class Findings:
+    """Every stage of reading reports here."""
 
-    def __init__(self, start: bytes) -> None:
-        patterns = (re.compile(opening, re.DOTALL) for opening in _OPENINGS)
-        self._opening, self._last = next((each for each in patterns if each.search(start[:16])), None), 0
+    def __init__(self, recover: bool) -> None:
+        self.warnings: list[str] = []
+        self.packets_end, self.is_b_format = 0, False  # The end is in bytes.
+        self._refusals: list[str] = []
+        self._damage = self.warnings if recover else self._refusals
+
+    def note_damage(self, problem: str) -> None:
+        """It does not raise, so that it is safe where FFmpeg is calling."""
+        self._damage.append(problem)
+
+    def check(self) -> None:
+        if self._refusals:
+            raise DamagedFileError(self._refusals[0])
+
+
+class Extent:
+    """Of a file that begins with `start`. `end` is where it says that its audio ends, if it does."""
+
+    def __init__(self, start: bytes, findings: Findings) -> None:
+        self._start, self._findings, self._last_opening = start, findings, 0
+        self._opening = next((each for each in _OPENINGS if re.search(each, start[:16], re.DOTALL)), None)
+        self.is_wav = start[:4] in (b"RIFF", b"RF64", b"BW64") and start[8:12] == b"WAVE"
+        self.end = _stated_size(start)
+
+    def read_header(self, file: BufferedReader) -> bytes:
+        """What has to be read beyond `start` to know `end`, from the first byte on."""
+        header, self.end = _wav_header(file) if self.is_wav else (b"", self.end)
+        self._findings.is_b_format = B_FORMAT_GUID in header
+        return header
+
+    @property
+    def used(self) -> int:
+        """Where FFmpeg's audio ended."""
+        return min(self._findings.packets_end, self.end or self._findings.packets_end)
 
     def watch(self, pieces: Iterator[bytes], position: int = 0) -> Iterator[bytes]:
+        """Looks out for a second recording, as in files joined by `cat`. FFmpeg may stop short of it."""
         seen = b""
         for piece in pieces:
             seen, position = seen[-16:] + piece, position + len(piece)
-            for found in self._opening.finditer(seen) if self._opening else ():
-                self._last = position - len(seen) + found.start()
+            for found in re.finditer(self._opening, seen, re.DOTALL) if self._opening else ():
+                self._last_opening = position - len(seen) + found.start()
             yield piece
 
-    def check(self, unseen: Iterator[bytes], used: int, findings: Findings) -> None:
-        """`unseen` is the rest of `watch`, and `used` is where FFmpeg's audio ended."""
+    def check_leftovers(self, unseen: Iterator[bytes]) -> None:
+        """`unseen` draws the rest of `watch`."""
         deque(unseen, 0)  # Also, a pipe's writer would fail if its closing tags were not taken.
-        if self._last >= used > 0:
-            findings.note_damage(f"a second recording follows the first, after byte {used}")
+        if self._last_opening >= self.used > 0:
+            self._findings.note_damage(f"a second recording follows the first, after byte {self.used}")
+
+    def audio_beyond(self, file: BufferedReader, missing: int) -> Iterator[bytes]:
+        """Judges a file that stands at `end`, or `missing` bytes short. Gives any more audio that it has."""
+        start, findings, blanks = self._start, self._findings, 0
+        if missing > 0 and not start.startswith(b"FORM"):  # AIFF states its samples too, and more exactly.
+            findings.note_damage(f"the file is cut off, at least {missing} bytes short")
+        while (rest := file.read(BLOCK)) == bytes(BLOCK):
+            blanks += 1
+        if not _TAG_OR_CHUNK.match(rest.lstrip(b"\0")):
+            if self.is_wav:
+                findings.warnings.append("it holds more audio than its header states, and all of it was read")
+            elif start.startswith((b"FORM", b"riff")) and (blanks or len(rest) > _SLOPPY_BYTES):
+                findings.note_damage("the file holds more than its header states, as after a crash")
+            yield from chain(repeat(bytes(BLOCK), blanks), [rest], iter(file.read1, b""))
+        elif not file.seekable() and re.search(b"smpl|cue ", rest):
+            findings.warnings.append(
+                "its loop and cue points come too late in a pipe; name the file to keep them"
+            )
 
 
-def is_wav(start: bytes) -> bool:
-    return start[:4] in (b"RIFF", b"RF64", b"BW64") and start[8:12] == b"WAVE"
-
-
-def read_header(file: BufferedReader, start: bytes) -> tuple[bytes, int | None]:
-    """What had to be read of a file that begins with `start`, and where it should end, if it says."""
-    if is_wav(start):
-        return _wav_header(file)
+def _stated_size(start: bytes) -> int | None:
     if start.startswith(b"FORM"):  # AIFF
-        return b"", 8 + int.from_bytes(start[4:8])
+        return 8 + int.from_bytes(start[4:8])
     if start[8:12] == b"AVI " and start[7] < 0x20:  # One of over 512 MiB may go on in further chunks.
-        return b"", 8 + int.from_bytes(start[4:8], "little")
+        return 8 + int.from_bytes(start[4:8], "little")
     if start.startswith(b"riff") and start[23:24] == b"\0":  # W64. On a pipe it claims -1 or the largest.
-        return b"", int.from_bytes(start[16:24], "little")
+        return int.from_bytes(start[16:24], "little")
     # Matroska's duration will not do: written to a pipe, it can be that of the writer's own input.
     if segment := re.match(rb"\x1a\x45\xdf\xa3.+?\x18\x53\x80\x67(?=(.{8}))", start, re.DOTALL):
         width = 9 - segment[1][0].bit_length()
         unknown = (1 << 7 * width) - 1
         size = int.from_bytes(segment[1][:width]) & unknown
-        return b"", None if size == unknown else segment.end() + width + size
-    return b"", None
-
-
-def audio_beyond(file: BufferedReader, start: bytes, missing: int, findings: Findings) -> Iterator[bytes]:
-    """Judge a file that stands at its stated end, or `missing` bytes short. Gives any more audio it has."""
-    if missing > 0 and not start.startswith(b"FORM"):  # AIFF states its samples too, and more exactly.
-        findings.note_damage(f"the file is cut off, at least {missing} bytes short")
-    blanks = 0
-    while (rest := file.read(_BLOCK)) == bytes(_BLOCK):
-        blanks += 1
-    if not _TAG_OR_CHUNK.match(rest.lstrip(b"\0")):
-        if is_wav(start):
-            findings.warnings.append("it holds more audio than its header states, and all of it was read")
-        elif start.startswith((b"FORM", b"riff")) and (blanks or len(rest) > _SLOPPY_BYTES):  # FFmpeg stops.
-            findings.note_damage("the file holds more than its header states, as after a crash")
-        yield from chain(repeat(bytes(_BLOCK), blanks), [rest], iter(file.read1, b""))
-    elif not file.seekable() and re.search(b"smpl|cue ", rest):
-        findings.warnings.append(
-            "its loop and cue points come too late in a pipe; name the file to keep them"
-        )
+        return None if size == unknown else segment.end() + width + size
+    return None
 
 
 def _wav_header(file: BufferedReader) -> tuple[bytes, int | None]:

@@ -4,7 +4,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from vcnac.audio.findings import Findings
+from vcnac.audio.extent import Findings
 
 SHORTEST_SECONDS = 0.05
 """Anything less is rounding or jitter in the timestamps."""

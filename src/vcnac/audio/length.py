@@ -6,17 +6,18 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from vcnac.audio.findings import Findings
+from vcnac.audio.extent import Findings
 
 _EXACT_FORMATS = ("aiff", "au", "flac", "nistsphere", "tta", "wv")
 _SLACK_SECONDS = 0.25  # Lossy formats count their encoder's start-up and padding.
+_MP3_FRAME = 1152  # A header that counts itself states this much too many.
 _UNKNOWN_AVI_FRAMES = 2**30
 
 
 class StatedLength:
     def __init__(self, container: InputContainer, stream: av.AudioStream, findings: Findings) -> None:
         kind, codec = container.format.name.partition(",")[0], stream.codec_context.name
-        self._kind, self._codec, self._stream, self._places = kind, codec, stream, set[object]()
+        self._kind, self._codec, self._stream, self._places = kind, codec, stream, set[int]()
         self._findings, self._end, self._times = findings, 0.0, dict[int, int]()
         # An AVI's count is surest for its first stream, the picture.
         clock = container.streams[0] if kind == "avi" else stream
@@ -47,7 +48,7 @@ class StatedLength:
                 )
             if packet.stream is self._stream:
                 if packet.size and len(self._places) < 2:
-                    self._places.add(packet.pos)
+                    self._places.add(packet.pos or 0)
                 # FFmpeg mistimes Vorbis of one page and trims too much. A bare packet is not trimmed.
                 yield av.Packet(bytes(packet)) if packet.size and self._trims_vorbis else packet
 
@@ -62,18 +63,30 @@ class StatedLength:
             piece, *held = np.split(piece, [wanted] if 0 < wanted < piece.shape[1] else [], axis=1)
             yield piece
 
-    def shortfall(self, samples: int) -> str | None:
+    def check(self, samples: int) -> None:
         rate = self._stream.codec_context.sample_rate
-        is_exact = self._kind in _EXACT_FORMATS or (self._kind == "caf" and self._codec.startswith("pcm"))
+        is_exact = self._kind in (*_EXACT_FORMATS, "mp3") or (
+            self._kind == "caf" and self._codec.startswith("pcm")
+        )
         if self._kind in ("asf", "avi", "flv", "mov"):  # Their lengths count unfilled gaps, or other streams.
             start = float((self._stream.start_time or 0) * (self._stream.time_base or 0)) * (
                 self._kind == "mov"
             )
             samples = max(samples, round((self._end - start) * rate))
-        if self._stated - samples <= (0 if is_exact else _SLACK_SECONDS * rate):
-            return None
-        held, stated = samples / rate, self._stated / rate
-        return f"the file is cut off or damaged: it holds {held:.2f} s of the {stated:.2f} s that it states"
+        missing = self._stated - samples
+        amount = f"it holds {samples / rate:.2f} s of the {self._stated / rate:.2f} s that it states"
+        if missing <= (0 if is_exact else _SLACK_SECONDS * rate) or (self._kind == "mp3" and self._is_guess):
+            return
+        if self._kind == "mp3" and missing <= _MP3_FRAME:
+            self._findings.warnings.append(f"its last frame may be missing: {amount}")
+        else:
+            self._findings.note_damage(f"the file is cut off or damaged: {amount}")
+
+    @property
+    def _is_guess(self) -> bool:
+        """FFmpeg distrusts an MP3's header if much follows the audio, and takes every byte for sound."""
+        size, decoder = self._stream.container.size - min(self._places, default=0), self._stream.codec_context
+        return abs(8 * size * decoder.sample_rate / (decoder.bit_rate or 1) - self._stated) <= 1
 
     @property
     def _trims_vorbis(self) -> bool:

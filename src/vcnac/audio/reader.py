@@ -13,7 +13,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from vcnac.audio.demuxing import open_parts
-from vcnac.audio.findings import Findings
+from vcnac.audio.extent import Findings
 from vcnac.audio.gaps import GapFiller
 from vcnac.audio.length import StatedLength
 from vcnac.audio.tags import read_tags, take_label
@@ -134,8 +134,9 @@ class AudioReader(AbstractContextManager["AudioReader"]):
         for piece in self._length.without_padding(self._decoded_pieces()):
             self._samples += piece.shape[1]
             yield piece
-        if self._samples and (shortfall := self._length.shortfall(self._samples - start)):
-            self._damaged(shortfall)
+        if self._samples:
+            self._length.check(self._samples - start)
+        self._findings.check()
 
     def _decoded_pieces(self) -> Iterator[np.ndarray]:
         fault = None
