@@ -19,6 +19,7 @@ class StatedLength:
         kind, codec = container.format.name.partition(",")[0], stream.codec_context.name
         self._kind, self._codec, self._stream, self._places = kind, codec, stream, set[int]()
         self._findings, self._end, self._times = findings, 0.0, dict[int, int]()
+        self._container = container
         # An AVI's count is surest for its first stream, the picture.
         clock = container.streams[0] if kind == "avi" else stream
         ticks = 0  # Elsewhere FFmpeg's duration is a guess from the bitrate.
@@ -85,7 +86,7 @@ class StatedLength:
     @property
     def _is_guess(self) -> bool:
         """FFmpeg distrusts an MP3's header if much follows the audio, and takes every byte for sound."""
-        size, decoder = self._stream.container.size - min(self._places, default=0), self._stream.codec_context
+        size, decoder = self._container.size - min(self._places, default=0), self._stream.codec_context
         return abs(8 * size * decoder.sample_rate / (decoder.bit_rate or 1) - self._stated) <= 1
 
     @property
