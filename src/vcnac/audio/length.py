@@ -86,7 +86,8 @@ class StatedLength:
     @property
     def _is_guess(self) -> bool:
         """FFmpeg distrusts an MP3's header if much follows the audio, and takes every byte for sound."""
-        size, decoder = self._container.size - min(self._places, default=0), self._stream.codec_context
+        size = (self._container.size or 0) - min(self._places, default=0)
+        decoder = self._stream.codec_context
         return abs(8 * size * decoder.sample_rate / (decoder.bit_rate or 1) - self._stated) <= 1
 
     @property
