@@ -1,16 +1,19 @@
 """Does one generative model serve mono, stereo and 5.1? See docs/tokens.md.
 
+python examples/token_model.py mix AUDIO TRAIN_STORE --codebooks 8
 python examples/token_model.py train TRAIN_STORE HELD_OUT_STORE --steps 400 --save joint.safetensors
 python examples/token_model.py generate joint.safetensors HELD_OUT_STORE --out continued/
+python examples/token_model.py score joint.safetensors SPEECH_STORE
 """
 
 import argparse
 import math
 import random
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import safetensors.torch
 import torch
@@ -19,15 +22,15 @@ from torch import Tensor, nn
 
 import vcnac
 from vcnac import Codec, Codes
-from vcnac.dsp.rates import FRAME_RATE, codebook_sizes
+from vcnac.dsp.rates import FRAME_RATE, FRAME_SAMPLES, SAMPLE_RATE, codebook_sizes
 from vcnac.layouts import layout_named
-from vcnac.runtime.devices import usable_device
-from vcnac.tokens import PAD, codebook_vectors, crop, delay, pad_batch, random_crop, undelay
+from vcnac.tokens import PAD, codebook_vectors, crop, delay, pad_batch, random_crop, undelay, write_store
 
 LAYOUTS = ["mono", "stereo", "5.1"]
 FRAMES, PROMPT_FRAMES = 125, 50
 WIDTH, LAYERS, TOKEN_WIDTH = 256, 4, 32
 CHECK_STEPS = 10
+MIX_SECONDS, MIXES_AT_ONCE = 10, 25
 
 Clips = dict[str, list[Codes]]
 """By layout."""
@@ -157,15 +160,15 @@ def bits_per_token(model: TokenModel, clips: list[Codes]) -> Tensor:
 
 
 def compare(options: argparse.Namespace, codec: Codec) -> None:
-    everything = read(options.train, codec, options.codebooks, fewest=2)
+    everything = read(options.train, codec, options.codebooks, LAYOUTS, fewest=2)
     codebooks = len(everything["mono"][0].tokens)
-    held_out = read(options.held_out, codec, codebooks)
+    held_out = read(options.held_out, codec, codebooks, LAYOUTS)
     validation = {layout: clips[::10] for layout, clips in everything.items()}
     training = {layout: [c for i, c in enumerate(clips) if i % 10] for layout, clips in everything.items()}
     checks = {layout: draw(clips, options.batch) for layout, clips in validation.items()}
     start = TokenModel(codebooks)
     start.start_from(training, validation, codebook_vectors(codec))
-    start.to(usable_device(options.device))
+    start.to(codec.model.device)
     torch.set_float32_matmul_precision("high")
 
     joint = train(start, training, checks, options.steps, options.batch)
@@ -197,7 +200,7 @@ def print_table(headings: list[str], rows: list[list]) -> None:
 
 
 @torch.no_grad()
-def continued(model: TokenModel, prompt: Codes) -> Codes:
+def continued(model: TokenModel, prompt: Codes, temperature: float) -> Codes:
     """The prompt, followed by sampled frames up to `FRAMES`."""
     device, known = model.entries.device, prompt.tokens.shape[1]
     layouts = torch.tensor([LAYOUTS.index(prompt.layout)], device=device)
@@ -205,23 +208,31 @@ def continued(model: TokenModel, prompt: Codes) -> Codes:
     delayed = delay(F.pad(prompt.tokens, (0, FRAMES - known), value=unknown)).to(device)
     for column in range(known, delayed.shape[1]):
         queries = model(delayed[None, :, : column + 1], layouts)[:, :, -1:]
-        sampled = torch.cat([row[0, 0].softmax(0).multinomial(1) for row in model.logits(queries, layouts)])
+        logits = model.logits(queries, layouts)
+        sampled = torch.cat([(row[0, 0] / temperature).softmax(0).multinomial(1) for row in logits])
         delayed[:, column] = delayed[:, column].where(delayed[:, column] != unknown, sampled)
     return Codes(undelay(delayed).cpu(), prompt.layout)
 
 
-def generate(options: argparse.Namespace, codec: Codec) -> None:
-    from vcnac.audio import write_audio  # Only this needs PyAV.
-
+def saved_model(options: argparse.Namespace, codec: Codec) -> TokenModel:
+    if not options.temperature > 0:
+        raise ValueError("the temperature must be above 0")
     with safetensors.safe_open(options.saved, "pt") as saved:
         if (saved.metadata() or {}).get("model") != codec.model_id:
             raise ValueError(f"{options.saved} was not trained on the tokens of model {codec.model_id}")
     weights = safetensors.torch.load_file(options.saved)
-    model = TokenModel(len(weights["offsets"])).to(usable_device(options.device)).eval()
+    model = TokenModel(len(weights["offsets"])).to(codec.model.device).eval()
     model.load_state_dict(weights)
+    return model
+
+
+def generate(options: argparse.Namespace, codec: Codec) -> None:
+    from vcnac.audio import write_audio  # Training needs no PyAV.
+
+    model = saved_model(options, codec)
     options.out.mkdir(parents=True, exist_ok=True)
-    for source, clips in read(options.held_out, codec, len(model.sizes)).items():
-        codes = continued(model, crop(clips[0], 0, PROMPT_FRAMES))
+    for source, clips in read(options.held_out, codec, len(model.sizes), LAYOUTS).items():
+        codes = continued(model, crop(clips[0], 0, PROMPT_FRAMES), options.temperature)
         codes = Codes(codes.tokens[: options.codebooks], source)
         for layout in LAYOUTS:
             path, audio = options.out / f"{source}-as-{layout}.wav", codec.decode(codes, layout=layout)
@@ -229,18 +240,71 @@ def generate(options: argparse.Namespace, codec: Codec) -> None:
             print(path)
 
 
-def read(path: Path, codec: Codec, codebooks: int | None, fewest: int = 1) -> Clips:
+def score(options: argparse.Namespace, codec: Codec) -> None:
+    """Distill-MOS of what follows each prompt of speech. The true tokens and the unigram's are the bounds."""
+    from vcnac.evaluate.perceptual import distill_mos
+
+    model = saved_model(options, codec)
+    counted = deepcopy(model)
+    nn.init.zeros_(counted.predict.weight)
+    clips = read(options.held_out, codec, len(model.sizes), ["mono"])["mono"]
+    true = [crop(codes, 0, FRAMES) for codes in clips if codes.tokens.shape[1] >= FRAMES]
+    if len(true) < 2:
+        raise ValueError(
+            f"{options.held_out} needs 2 or more mono clips of {FRAMES / FRAME_RATE:g} s or longer"
+        )
+    continuations = {"true": true}
+    for name, each in {"joint": model, "unigram": counted}.items():
+        continuations[name] = [
+            continued(each, crop(codes, 0, PROMPT_FRAMES), options.temperature) for codes in true
+        ]
+
+    rows = []
+    for count in sorted({min(count, len(model.sizes)) for count in options.codebooks}):
+        rows.append([str(count)])
+        for coded in continuations.values():
+            decoded = codec.decode_batch(pad_batch(coded).tokens[:, :count], "mono")
+            heard = decoded[..., PROMPT_FRAMES * FRAME_SAMPLES :].cpu().numpy()
+            scores = torch.tensor([distill_mos(audio, audio) for audio in heard])  # It uses no reference.
+            rows[-1].append(f"{scores.mean():.2f} ± {scores.std() / len(scores) ** 0.5:.2f}")
+    print(f"Distill-MOS of {len(true)} continuations, with its standard error\n")
+    print_table(["Codebooks", *continuations], rows)
+
+
+def mix(options: argparse.Namespace, codec: Codec) -> None:
+    """A store of clips in each layout, as the codec's own training draws them."""
+    from vcnac.train.corpus import Corpus
+    from vcnac.train.mixer import Mixer
+    from vcnac.train.sources import find_sources
+
+    def coded(mixer: Mixer) -> Iterator[tuple[str, Codes]]:
+        for layout in LAYOUTS:
+            print(f"mixing {options.clips} clips of {layout}", file=sys.stderr)
+            for first in range(0, options.clips, MIXES_AT_ONCE):
+                numbers = range(options.clips)[first : first + MIXES_AT_ONCE]
+                audio = [mixer.clip(layout_named(layout)) for _ in numbers]
+                clips = codec.encode(audio, SAMPLE_RATE, codebooks=options.codebooks)
+                yield from zip((f"{layout}/{number:06}" for number in numbers), clips, strict=True)
+
+    with TemporaryDirectory(prefix=".vcnac-", dir=options.store.parent) as cache:
+        corpus = Corpus(find_sources(options.data), options.cache or Path(cache))
+        write_store(options.store, coded(Mixer(corpus, MIX_SECONDS * SAMPLE_RATE, seed=0)))
+
+
+def read(path: Path, codec: Codec, codebooks: int | None, layouts: list[str], fewest: int = 1) -> Clips:
     store = vcnac.TokenStore(path)
     if store.model_id != codec.model_id:
         raise ValueError(f"{path} was made with another model; name it with --model")
+    if store.options.get("vbr"):
+        raise ValueError(f"{path} has a variable rate (--vbr), and this model predicts no counts")
     if codebooks is not None and not 1 <= codebooks <= store.codebooks:
         raise ValueError(f"{path} has {store.codebooks} codebooks, so {codebooks} cannot be used")
-    clips: Clips = {layout: [] for layout in LAYOUTS}
+    clips: Clips = {layout: [] for layout in layouts}
     for codes in store:
         layout = layout_named(codes.layout).coded.name
-        if codes.tokens.ndim == 2:  # Layouts of several groups are left out.
+        if codes.tokens.ndim == 2 and layout in clips:  # Layouts of several groups are left out.
             clips[layout].append(Codes(codes.tokens[:codebooks], layout))
-    if scarce := [layout for layout in LAYOUTS if len(clips[layout]) < fewest]:
+    if scarce := [layout for layout in layouts if len(clips[layout]) < fewest]:
         raise ValueError(f"{path} needs {fewest} or more clips of each layout, and lacks {', '.join(scarce)}")
     return clips
 
@@ -248,6 +312,13 @@ def read(path: Path, codec: Codec, codebooks: int | None, fewest: int = 1) -> Cl
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(required=True)
+    mixing = commands.add_parser("mix", help="make a store of all three layouts from any audio")
+    mixing.set_defaults(run=mix)
+    mixing.add_argument("data", type=Path, help="as for vcnac train --data")
+    mixing.add_argument("store", type=Path)
+    mixing.add_argument("--clips", type=int, default=750, help=f"of {MIX_SECONDS} s, for each layout")
+    mixing.add_argument("--codebooks", type=int)
+    mixing.add_argument("--cache", type=Path, help="as for vcnac train --cache")
     training = commands.add_parser("train", help="train the models and print their scores")
     training.set_defaults(run=compare)
     training.add_argument("train", type=Path)
@@ -256,18 +327,33 @@ def main(arguments: Sequence[str] | None = None) -> None:
     training.add_argument("--save", type=Path, help="keep the joint model, at its best step for 5.1")
     generating = commands.add_parser("generate", help="continue a prompt of each layout")
     generating.set_defaults(run=generate)
-    generating.add_argument("saved", type=Path)
     generating.add_argument("--out", type=Path, required=True)
+    scoring = commands.add_parser("score", help="continue mono speech, and print its Distill-MOS")
+    scoring.set_defaults(run=score)
+    scoring.add_argument(
+        "--codebooks",
+        type=int,
+        nargs="+",
+        default=[5, 7, 8],
+        choices=range(1, 1025),
+        metavar="N",
+        help="decode the first N",
+    )
+    for command in (generating, scoring):
+        command.add_argument("saved", type=Path)
+        command.add_argument("--temperature", type=float, default=1)
     for command in (training, generating):
-        command.add_argument("held_out", type=Path)
         command.add_argument("--codebooks", type=int, help="use only the first of them")
-        command.add_argument("--model", type=Path, help="the codec that made the stores")
+    for command in (training, generating, scoring):
+        command.add_argument("held_out", type=Path)
+    for command in commands.choices.values():
+        command.add_argument("--model", help="the codec of the stores: a name, such as v1, or a path")
         command.add_argument("--device")
     options = parser.parse_args(arguments)
     torch.manual_seed(0)
     random.seed(0)
     try:
-        options.run(options, vcnac.load(options.model, device="cpu"))
+        options.run(options, vcnac.load(options.model, options.device))
     except (ValueError, OSError, safetensors.SafetensorError) as error:
         sys.exit(f"error: {error}")
 

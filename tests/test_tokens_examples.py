@@ -8,13 +8,14 @@ from pathlib import Path
 from runpy import run_path
 
 import pytest
+import safetensors.torch
 import torch
 from test_docs import ROOT, blocks
 
 from vcnac import Codes
 from vcnac.audio import read_audio
 from vcnac.cli import main
-from vcnac.tokens import write_store
+from vcnac.tokens import TokenStore, write_store
 
 PROGRAM = ROOT / "examples/token_model.py"
 LAYOUTS = ["mono", "stereo", "5.1"]
@@ -69,6 +70,25 @@ def test_the_experiment_learns_without_pyav_and_continues_prompts(codec):
     for layout in LAYOUTS:
         audio, rate, found = read_audio(Path("heard", f"5.1-as-{layout}.wav"))
         assert found.name == layout and audio.shape[1] == 5 * rate
+
+
+def test_the_experiment_mixes_a_store_and_scores_only_what_follows_each_prompt(codec, monkeypatch, capsys):
+    main = run_path(PROGRAM)["main"]
+    for name, value in {"MIX_SECONDS": 1, "FRAMES": 25, "PROMPT_FRAMES": 20}.items():
+        monkeypatch.setitem(main.__globals__, name, value)
+    heard = []
+    monkeypatch.setattr(
+        "vcnac.evaluate.perceptual.distill_mos", lambda _, audio: heard.append(audio) or float(len(heard))
+    )
+    main(["mix", "examples", "store", "--clips", "2", "--codebooks", "2"])
+    model = main.__globals__["TokenModel"](2)
+    safetensors.torch.save_file(model.state_dict(), "joint", {"model": codec.model_id})
+    main(["score", "joint", "store"])
+    assert "| 2 | 1.50 ± 0.50 | 3.50 ± 0.50 | 5.50 ± 0.50 |" in capsys.readouterr().out
+    store = TokenStore("store")
+    assert store.layouts == sorted(LAYOUTS * 2)
+    true = codec.decode(store[store.layouts.index("mono")])[:, 20 * 1920 :]
+    assert torch.allclose(torch.from_numpy(heard[0]), true, atol=1e-3) and (heard[0] != heard[2]).any()
 
 
 def test_the_model_cannot_see_what_it_predicts():
