@@ -52,7 +52,7 @@ class PaddedAudio:
         audio = _as_floats(audio, "audio", model.device)
         if audio.ndim != 3 or not audio.numel():
             raise ValueError(
-                f"a batch of audio must be [batch, channels, samples], none of them 0, "
+                "a batch of audio must be [batch, channels, samples], none of them 0, "
                 f"not {list(audio.shape)}; for mono clips [batch, samples], pass audio[:, None]"
             )
         layout = source_layout(audio[0], layout)
@@ -91,9 +91,8 @@ def map_frames(
         lengths = [audio.lengths[row] for row in rows]
         frames = rates.frame_count(max(lengths), audio.rate)
         given = at_model_rate(_mixed(audio.samples[rows, :, : max(lengths)], route.gains), audio.rate)
-        if (
-            audio.rate != SAMPLE_RATE
-        ):  # The filter rings, and the model restores an edge only next to silence.
+        # The filter rings past a clip's end, and the model restores an edge only next to silence.
+        if audio.rate != SAMPLE_RATE:
             given = _ended(given, [-(-length * SAMPLE_RATE // audio.rate) for length in lengths])
         given = F.pad(given, (model.margin, frames * FRAME_SAMPLES + model.margin - given.shape[-1]))
         pieces = [
@@ -135,10 +134,8 @@ class PaddedTokens:
         tokens = _ended(tokens, lengths)
         check_decodable(tokens, model)
         if latent is not None:
-            latent, shape = (
-                _as_floats(latent, "a latent", model.device),
-                [batch, *groups, frames, model.config.width],
-            )
+            latent = _as_floats(latent, "a latent", model.device)
+            shape = [batch, *groups, frames, model.config.width]
             if list(latent.shape) != shape:
                 raise ValueError(f"the latent for these tokens must be {shape}, not {list(latent.shape)}")
             latent = _ended(latent.reshape(batch, -1, *shape[-2:]).mT, lengths)
