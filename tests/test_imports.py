@@ -15,7 +15,7 @@ LAYERS = [
     "streaming",
     "codec",
     "files",
-    "evaluate tokens train",
+    "evaluate export tokens train",
     "__init__",
     "cli",
     "__main__",

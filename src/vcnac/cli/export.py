@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from vcnac.cli.messages import heartbeat, say
+from vcnac.cli.messages import say
 from vcnac.cli.options import Bitrate, Codebooks, Force, Model, Quiet
 from vcnac.cli.process import stopping_cleanly
 from vcnac.dsp.rates import chosen_codebooks
@@ -17,20 +17,29 @@ def export(
         list[str] | None,
         Option("--layout", metavar="mono|stereo|5.1", help="May be repeated.  [default: all three]"),
     ] = None,
+    kinds: Annotated[
+        list[str] | None,
+        Option(
+            "--only",
+            metavar="KIND",
+            help="encoder, decoder, stream-encoder or stream-decoder. May be repeated.  [default: all four]",
+        ),
+    ] = None,
     bitrate: Bitrate = None,
     codebooks: Codebooks = None,
     model: Model = None,
     force: Force = False,
     quiet: Quiet = False,
 ) -> None:
-    """Write the encoder and the decoder as ONNX graphs. Each takes a minute or two.
+    """Write the encoder and the decoder as ONNX graphs, for whole clips and for streams.
 
     \b
     vcnac export -o onnx/
     vcnac export -o onnx/ --layout stereo --bitrate 12
+    vcnac export -o onnx/ --only stream-decoder
     """
     import vcnac
-    from vcnac.errors import naming, needs_extra
+    from vcnac.errors import needs_extra
     from vcnac.layouts import MONO, STEREO, SURROUND
     from vcnac.storage.paths import check_replaceable
 
@@ -39,26 +48,21 @@ def export(
     if unknown := [name for name in layouts or () if name not in known]:
         raise ValueError(f"--layout must be mono, stereo or 5.1, not {unknown[0]!r}")
     with needs_extra("onnx"):
-        from vcnac.files.export import Decoder, Encoder
+        from vcnac.export.folder import file_names, planned_graphs, write_graphs
+        from vcnac.export.graphs import KINDS
+    if unknown := [name for name in kinds or () if name not in KINDS]:
+        raise ValueError(f"--only must be one of {', '.join(KINDS)}, not {unknown[0]!r}")
 
-    codec = vcnac.load(model, device="cpu")
-    graphs = {
-        folder / f"{kind.__name__.lower()}-{name}.onnx": kind(codec, known[name], count)
-        for name in layouts or known
-        for kind in (Encoder, Decoder)
-    }
-    check_replaceable(graphs, force)
-    folder.mkdir(parents=True, exist_ok=True)
-    with stopping_cleanly(_interrupt), heartbeat() as pulse:
-        for number, (path, graph) in enumerate(graphs.items(), 1):
-            if not quiet:
-                pulse.status = f"exporting {path} ({number} of {len(graphs)})"
-                say(pulse.status)
-            with naming(path):
-                graph.save(path, replace=force)
-            if not quiet:
-                say(f"{path}: {path.stat().st_size / 2**20:.0f} MiB, checked against PyTorch")
+    chosen = [layout for name, layout in known.items() if name in (layouts or known)]
+    graphs = planned_graphs(vcnac.load(model, device="cpu"), dict.fromkeys(kinds or KINDS), chosen, count)
+    check_replaceable([folder / name for name in file_names(graphs)], force)
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is not a folder")
+    with stopping_cleanly(_interrupt):
+        write_graphs(graphs, folder, force, lambda status: None if quiet else say(status))
+    if not quiet:
+        say(f"{folder}: {len(graphs)} graphs, checked against PyTorch")
 
 
 def _interrupt() -> None:
-    raise KeyboardInterrupt  # The exporter would take any Exception for a failure, and try another way.
+    raise KeyboardInterrupt  # The check would take any Exception for a graph that does not run.

@@ -1,0 +1,125 @@
+"""Puts an ONNX graph together, node by node."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor
+
+from vcnac.export.tracing import Shape, Size
+
+OPSET = 20
+LARGE_BYTES = 1024
+"""Of a constant that counts as weights."""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor that the graph computes, and the call that made it."""
+
+    name: str
+    shape: Shape
+    dtype: torch.dtype
+    operator: str = ""
+    args: Sequence[Any] = ()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+class Builder:
+    """Equal nodes and equal constants are made once."""
+
+    def __init__(self) -> None:
+        self.frames = ""
+        """Names their number, as a vector of one."""
+        self._nodes: dict[tuple, onnx.NodeProto] = {}
+        self._constants: dict[str, np.ndarray] = {}
+
+    def node(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+        return self.nodes(kind, 1, *inputs, **attributes)[0]
+
+    def nodes(self, kind: str, outputs: int, *inputs: Any, **attributes: Any) -> list[str]:
+        """An input is a `Value`, a name, a constant tensor, a list of integers, or None if left out."""
+        names = [self._name(each) for each in inputs]
+        while not names[-1]:  # ONNX Runtime's optimiser crashes on a last input that is blank.
+            names.pop()
+        key = kind, *names, repr(attributes)
+        if key not in self._nodes:
+            results = [f"{len(self._nodes)}.{index}" for index in range(outputs)]
+            self._nodes[key] = helper.make_node(kind, names, results, **attributes)
+        return list(self._nodes[key].output)
+
+    def value(self, x: Value | Tensor) -> Value:
+        return x if isinstance(x, Value) else Value(self._name(x), tuple(x.shape), x.dtype)
+
+    def cast(self, x: Value | Tensor | Size | float, dtype: torch.dtype) -> Value | Tensor | str:
+        if isinstance(x, Size):
+            x = Value(self.node("Squeeze", [x]), (), torch.long)
+        if not isinstance(x, Value):
+            return torch.as_tensor(x, dtype=dtype)
+        return x if x.dtype == dtype else self.node("Cast", x, to=element_type(dtype))
+
+    def reshaped(self, x: Any, shape: Shape) -> str:
+        if sum(isinstance(size, Size) for size in shape) == 1:
+            shape = tuple(-1 if isinstance(size, Size) else size for size in shape)
+        return self.node("Reshape", x, shape, allowzero=int(0 in shape))
+
+    def model(self, inputs: dict[str, Value], outputs: dict[str, Value]) -> onnx.ModelProto:
+        nodes = [helper.make_node("Identity", [value.name], [name]) for name, value in outputs.items()]
+        needed = {value.name for value in outputs.values()}
+        for node in reversed(self._nodes.values()):
+            if not needed.isdisjoint(node.output):
+                nodes.append(node)
+                needed.update(node.input)
+        constants = [
+            numpy_helper.from_array(x, name) for name, x in self._constants.items() if name in needed
+        ]
+        graph = helper.make_graph(nodes[::-1], "vcnac", _described(inputs), _described(outputs), constants)
+        return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+
+    def _name(self, x: Any) -> str:
+        match x:
+            case None:
+                return ""
+            case str():
+                return x
+            case Value():
+                return x.name
+            case Tensor():
+                return self._constant(x.detach().contiguous().numpy())
+        per_frame = [size.per_frame if isinstance(size, Size) else 0 for size in x]
+        offsets = self._constant(np.array([getattr(size, "offset", size) for size in x], np.int64))
+        if not any(per_frame):
+            return offsets
+        return self.node("Add", self.node("Mul", self.frames, per_frame), offsets)
+
+    def _constant(self, x: np.ndarray) -> str:
+        """Named by its content, and stored in fewer bits if that loses nothing."""
+        for narrow in (np.int8, np.float16) if x.nbytes >= LARGE_BYTES else ():
+            with np.errstate(all="ignore"):
+                stored = x.astype(narrow)
+            if stored.nbytes < x.nbytes and np.array_equal(stored, x):
+                return self.node("Cast", self._constant(stored), to=helper.np_dtype_to_tensor_dtype(x.dtype))
+        name = hashlib.sha256(f"{x.dtype}{x.shape}".encode() + x.tobytes()).hexdigest()[:12]
+        self._constants[name] = x
+        return name
+
+
+def element_type(dtype: torch.dtype) -> int:
+    return helper.np_dtype_to_tensor_dtype(torch.empty(0, dtype=dtype).numpy().dtype)
+
+
+def _described(values: dict[str, Value]) -> list[onnx.ValueInfoProto]:
+    return [
+        helper.make_tensor_value_info(
+            name, element_type(x.dtype), [None if isinstance(size, Size) else size for size in x.shape]
+        )
+        for name, x in values.items()
+    ]

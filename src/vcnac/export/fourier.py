@@ -1,0 +1,124 @@
+"""Complex tensors as pairs of real ones, and Fourier transforms as matrix products.
+
+ONNX has no complex arithmetic. ONNX Runtime's DFT is slow and coarse at these sizes, and has no CUDA kernel.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+
+class Pair(NamedTuple):
+    real: Tensor
+    imag: Tensor
+
+
+class ComplexAsPairs(TorchDispatchMode):
+    """In this mode a complex result is an empty stand-in for a `Pair`, on which the arithmetic is done."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pairs = WeakIdKeyDictionary()
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = operator.overloadpacket.__name__, kwargs or {}
+        if name not in _FROM_REAL and not any(map(_is_complex, args)):
+            return operator(*args, **kwargs)
+        if name not in _FROM_REAL | _FROM_COMPLEX:
+            raise ValueError(f"{operator} of complex numbers cannot be exported")
+        result = (_FROM_REAL | _FROM_COMPLEX)[name](*map(self._paired, args), **kwargs)
+        if not isinstance(result, Pair):
+            return result
+        stand_in = torch.empty(result.real.shape, dtype=torch.cfloat)
+        self._pairs[stand_in] = result
+        return stand_in
+
+    def _paired(self, x: Any) -> Any:
+        if not _is_complex(x):
+            return x
+        return self._pairs[x] if x in self._pairs else Pair(x.real, x.imag)
+
+
+def _is_complex(x: Any) -> bool:
+    return any(map(_is_complex, x)) if isinstance(x, list) else isinstance(x, Tensor) and x.is_complex()
+
+
+def _product(x: Pair | Tensor, y: Pair | Tensor | float) -> Pair:
+    if not isinstance(x, Pair):
+        assert isinstance(y, Pair)
+        return _product(y, x)
+    if not isinstance(y, Pair):
+        return Pair(x.real * y, x.imag * y)
+    return Pair(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
+
+
+@cache
+def _factors(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The two steps of Cooley and Tukey, as real matrices: down a grid's columns, and then along each row."""
+    rows = max(factor for factor in range(1, math.isqrt(size) + 1) if size % factor == 0)
+    row, column = np.arange(rows), np.arange(size // rows)
+
+    def as_real(turns: np.ndarray) -> np.ndarray:
+        cos, sin = np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)
+        return np.block([[cos, -sin], [sin, cos]]).astype(np.float32)
+
+    down = as_real(np.outer(row, row) / rows)
+    along = as_real(column[:, None] * (row[:, None, None] + rows * column) / size)
+    # Transposed, and with each row's real and imaginary parts side by side for the second step.
+    down = down.T.reshape(2, rows, -1).swapaxes(0, 1).reshape(2 * rows, -1)
+    return down, along
+
+
+def _fft(x: Pair | Tensor, n: None = None, dim: int = -1, norm: None = None) -> Pair:
+    parts = x if isinstance(x, Pair) else (x,)
+    *batch, size = parts[0].shape
+    if n not in (None, size) or dim not in (-1, len(batch)) or norm:
+        raise ValueError("only a plain Fourier transform of the last dimension can be exported")
+    down, along = map(torch.from_numpy, _factors(size))
+    rows, columns = len(along), size // len(along)
+    grid = down[:, : len(parts) * rows] @ torch.cat(parts, -1).reshape(-1, len(parts) * rows, columns)
+    grid = grid.reshape(-1, rows, 2 * columns).transpose(0, 1) @ along
+    bins = grid.flatten(1).T.reshape(*batch, 2 * size)
+    return Pair(*bins.split(size, -1))
+
+
+def _ifft(x: Pair, *options: Any) -> Pair:
+    """Swapping the two parts on the way in and out reverses the transform."""
+    imag, real = _fft(Pair(x.imag, x.real), *options)
+    return _product(Pair(real, imag), 1 / real.shape[-1])
+
+
+def _rfft(x: Tensor, *options: Any) -> Pair:
+    return Pair(*(part[..., : x.shape[-1] // 2 + 1] for part in _fft(x, *options)))
+
+
+def _irfft(x: Pair, n: int | None = None, *options: Any) -> Tensor:
+    """Each bin that has a mirror image counts twice."""
+    bins = x.real.shape[-1]
+    size, index = n or 2 * bins - 2, torch.arange(bins)
+    weights = 1 + ((index > 0) & (2 * index < size)).float()
+    return _ifft(Pair(*(F.pad(part * weights, (0, size - bins)) for part in x)), size, *options).real
+
+
+_FROM_REAL: dict[str, Callable[..., Any]] = {
+    "complex": Pair,
+    "view_as_complex": lambda x: Pair(*x.unbind(-1)),
+    "fft_fft": _fft,
+    "fft_rfft": _rfft,
+}
+_FROM_COMPLEX: dict[str, Callable[..., Any]] = {
+    "real": lambda x: x.real,
+    "imag": lambda x: x.imag,
+    "view_as_real": lambda x: torch.stack(x, -1),
+    "mul": _product,
+    "fft_ifft": _ifft,
+    "fft_irfft": _irfft,
+}
