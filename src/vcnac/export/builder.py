@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,10 @@ class Builder:
             shape = tuple(-1 if isinstance(size, Size) else size for size in shape)
         return self.node("Reshape", x, shape, allowzero=int(0 in shape))
 
-    def model(self, inputs: dict[str, Value], outputs: dict[str, Value]) -> onnx.ModelProto:
+    def model(
+        self, inputs: dict[str, Value], outputs: dict[str, Value], inner: list[Value]
+    ) -> onnx.ModelProto:
+        """Without the shapes of the `inner` values, ONNX Runtime takes seconds to plan its memory."""
         nodes = [helper.make_node("Identity", [value.name], [name]) for name, value in outputs.items()]
         needed = {value.name for value in outputs.values()}
         for node in reversed(self._nodes.values()):
@@ -81,7 +85,9 @@ class Builder:
         constants = [
             numpy_helper.from_array(x, name) for name, x in self._constants.items() if name in needed
         ]
+        needed -= inputs.keys()
         graph = helper.make_graph(nodes[::-1], "vcnac", _described(inputs), _described(outputs), constants)
+        graph.value_info.extend(_described({x.name: x for x in inner if x.name in needed}))
         return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
 
     def _name(self, x: Any) -> str:
@@ -112,6 +118,7 @@ class Builder:
         return name
 
 
+@cache
 def element_type(dtype: torch.dtype) -> int:
     return helper.np_dtype_to_tensor_dtype(torch.empty(0, dtype=dtype).numpy().dtype)
 
@@ -119,7 +126,7 @@ def element_type(dtype: torch.dtype) -> int:
 def _described(values: dict[str, Value]) -> list[onnx.ValueInfoProto]:
     return [
         helper.make_tensor_value_info(
-            name, element_type(x.dtype), [None if isinstance(size, Size) else size for size in x.shape]
+            name, element_type(x.dtype), [str(size) if isinstance(size, Size) else size for size in x.shape]
         )
         for name, x in values.items()
     ]

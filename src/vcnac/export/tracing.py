@@ -29,6 +29,9 @@ class Size:
     per_frame: int
     offset: int
 
+    def __str__(self) -> str:
+        return f"{self.per_frame}*frames{self.offset:+}".removeprefix("1*").removesuffix("+0")
+
 
 Shape = tuple[int | Size, ...]
 

@@ -30,7 +30,8 @@ def translated(function: Callable[[Tensors], Tensors], example: Callable[[int], 
                 lambda x: known[x] if isinstance(x, Variable) else x, (call.args, call.kwargs)
             )
             known.update(zip(call.results, _results(g, call, args, kwargs), strict=True))
-    return g.model(inputs, {name: g.value(known[x]) for name, x in traced.outputs.items()})
+    outputs = {name: g.value(known[x]) for name, x in traced.outputs.items()}
+    return g.model(inputs, outputs, [x for x in known.values() if isinstance(x, Value)])
 
 
 def _in_whole_frames(g: Builder, x: Value) -> Value:
