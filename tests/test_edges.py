@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pytest
+import soxr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import butter, sosfilt
@@ -79,6 +80,31 @@ def test_an_attack_at_the_start_and_a_silent_end_are_left_alone():
     fader = EdgeFader(RATE)
     np.testing.assert_array_equal(np.concatenate(list(fader.faded([kick])), 1), kick)
     assert fader.first == fader.last == b""
+
+
+@pytest.mark.parametrize("kind", ["impulse", "impulse response", "click", "blip"])
+def test_a_short_sound_at_an_edge_is_not_eased_away(kind):
+    time, room = np.arange(4800), 0.05 * np.random.default_rng(0).standard_normal(4800)
+    sound = {
+        "impulse": 0.9 * (time == 0),
+        "impulse response": 0.9 * (time == 0) + room * (time < 3000),
+        "click": 0.8 * np.cos(0.4 * time) * np.exp(-time / 20),
+        "blip": 0.8 * np.sin(0.13 * time) * np.exp(-time / 100),
+    }[kind][None]
+    for audio in (sound, sound[:, ::-1]):
+        np.testing.assert_array_equal(np.concatenate(list(EdgeFader(RATE).faded([audio])), 1), audio)
+
+
+@pytest.mark.parametrize(("rate", "band_rate", "output_rate"), [(RATE, 8000, 8000), (192_000, RATE, 192_000)])
+def test_treble_that_the_output_lacks_makes_no_thump(rate, band_rate, output_rate):
+    rng, time = np.random.default_rng(0), np.arange(rate // 20) / rate
+    audio = 0.4 * np.sin(1000 * time + rng.uniform(0, 7, (16, 1))) + rng.normal(0, 0.04, (16, len(time)))
+    fader = EdgeFader(rate)
+    faded = np.concatenate(list(fader.faded([audio])), 1)
+    heard = soxr.resample(soxr.resample(faded.T, rate, band_rate), band_rate, output_rate).T
+    back = restored(heard[:, : output_rate // 50], fader.first, np.eye(16), rate / output_rate)
+    np.testing.assert_allclose(back[:, 0], audio[:, 0], atol=1e-3)
+    assert np.abs(back).max() < 1.25 * np.abs(audio).max()
 
 
 def test_a_lost_edge_stays_silent():

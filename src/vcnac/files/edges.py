@@ -13,8 +13,10 @@ from vcnac.dsp.samples import MAX_PEAK, peak_of
 SPAN_SECONDS = 0.02
 """Of audio beside an edge, whose spectrum shapes the easing. It changes the outermost quarter."""
 QUIETEST_PEAK = 1e-3
-MOST_ENERGY_GAIN = 1.25
-"""Easing a steady sound out takes energy away. If it adds some, the edge is an attack, and is left alone."""
+LEAST_ENERGY_GAIN, MOST_ENERGY_GAIN = 0.5, 1.25
+"""Easing a steady sound out takes a little energy. Outside these, the edge is an attack and is left alone."""
+MOST_SLOPE_RISE = 0.25
+"""Of the peak. The stored slope may be that of treble which the output lacks, and would then make a thump."""
 MOST_OVERSHOOT = 4
 """Of the decoder's easing over its audio. Beyond it, the edge's sound was lost to damage or a lower rate."""
 
@@ -45,8 +47,11 @@ class EdgeFader:
 
 def _faded(span: np.ndarray) -> tuple[np.ndarray, bytes]:
     if QUIETEST_PEAK <= peak_of(span) <= MAX_PEAK / 2:
-        faded = span + _easing(span, np.zeros((len(span), 2)))
-        if (np.square(faded).sum(1) <= MOST_ENERGY_GAIN * np.square(span).sum(1)).all():
+        faded = span + (easing := _easing(span, np.zeros((len(span), 2))))
+        before, after = np.square(span).sum(1), np.square(faded).sum(1)
+        is_steady = (LEAST_ENERGY_GAIN * before <= after) & (after <= MOST_ENERGY_GAIN * before)
+        # The decoder would not put back a lone spike, such as an impulse response's direct sound.
+        if (is_steady & (_peaks(easing) <= MOST_OVERSHOOT / 2 * _peaks(faded))).all():
             return faded, span[:, :2].astype(_STORED).tobytes()
     return span, b""
 
@@ -56,24 +61,33 @@ def restored(span: np.ndarray, stored: bytes, gains: np.ndarray, step: float) ->
     if not stored:
         return span
     outer, inner = (gains @ np.nan_to_num(np.frombuffer(stored, _STORED)).reshape(-1, 2)).T
-    easing = _easing(span, np.stack([outer, outer + step * (inner - outer)], 1))
-    fits = np.abs(easing).max(1) <= MOST_OVERSHOOT * np.abs(span).max(1)
+    wanted = np.stack([outer, outer + step * (inner - outer)], 1)
+    level, sloped = _easing(span, wanted[:, :1]), _easing(span, wanted)
+    peak = _peaks(span + level)
+    room = MOST_SLOPE_RISE * peak + 1e-30
+    share = room / np.maximum(room, _peaks(span + sloped) - peak)
+    easing = level + share[:, None] * (sloped - level)
+    fits = _peaks(easing) <= MOST_OVERSHOOT * _peaks(span)
     return span + easing * fits[:, None]
 
 
-def _easing(span: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """What brings the first two samples to `wanted`, and has the span's own spectrum, which so masks it.
+def _peaks(span: np.ndarray) -> np.ndarray:
+    return np.abs(span).max(1)
 
-    It is the mean of a Gaussian process with that autocorrelation, given the two values.
+
+def _easing(span: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """What brings the first samples to `wanted`, and has the span's own spectrum, which so masks it.
+
+    It is the mean of a Gaussian process with that autocorrelation, given those values.
     """
-    length = span.shape[1]
+    length, known = span.shape[1], wanted.shape[1]
     spectrum = np.fft.rfft(span * np.hanning(length), 2 * length)
     lags = np.arange(length)
     taper = np.cos(np.pi / 2 * (4 * lags / length).clip(max=1)) ** 2
     correlation = np.fft.irfft(np.abs(spectrum) ** 2)[:, :length] * taper
     correlation[:, 0] += _NOISE_FLOOR * correlation[:, 0] + 1e-30
-    covariance = correlation[:, np.abs(lags[:, None] - [0, 1])]
-    weights = np.linalg.solve(covariance[:, :2], (wanted - span[:, :2])[..., None])
+    covariance = correlation[:, np.abs(lags[:, None] - lags[:known])]
+    weights = np.linalg.solve(covariance[:, :known], (wanted - span[:, :known])[..., None])
     return (covariance @ weights)[..., 0].astype(np.float32)
 
 

@@ -72,7 +72,7 @@ def encode_file(
         ):
             if vbr and not live:
                 with open_reader() as first_pass:
-                    encoder.survey(first_pass.blocks(step))
+                    encoder.survey(EdgeFader(rate).faded(first_pass.blocks(step)))
             first_step = next(steps)
             coding = codec.model_id, reader.layout, rate, encoder.codebooks
             writer = container.Writer(
