@@ -438,11 +438,14 @@ def test_an_mp3_must_hold_what_its_header_states_whatever_follows(tmp_path, mode
         path.write_bytes(data + trailer)
         found, reader = read(path)
         assert 0 <= found.shape[1] - 2 * RATE < 2304 and not reader.warnings
-    path.write_bytes(data[: starts[-1]])
-    assert "last frame" in read(path)[1].warnings[0]
-    path.write_bytes(data[: starts[-3]])
-    with pytest.raises(ValueError, match="cut off"):
-        read(path)
+    ends = data[: starts[-1]], data[: starts[-3] + 20], data[: starts[40]] + b"TAG".ljust(128)
+    for edited in (*ends, data[: starts[0]] + data[starts[40] :]):
+        path.write_bytes(edited)
+        assert "edited or cut off" in read(path)[1].warnings[0]
+    for cut in (starts[40] + 20, starts[40] - 1):
+        path.write_bytes(data[:cut])
+        with pytest.raises(ValueError, match="cut off"):
+            read(path)
 
 
 @pytest.mark.parametrize("file_type", [io.BytesIO, Pipe])

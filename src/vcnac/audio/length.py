@@ -10,7 +10,6 @@ from vcnac.audio.extent import Findings
 
 _EXACT_FORMATS = ("aiff", "au", "flac", "nistsphere", "tta", "wv")
 _SLACK_SECONDS = 0.25  # Lossy formats count their encoder's start-up and padding.
-_MP3_FRAME = 1152  # A header that counts itself states this much too many.
 _UNKNOWN_AVI_FRAMES = 2**30
 
 
@@ -19,7 +18,7 @@ class StatedLength:
         kind, codec = container.format.name.partition(",")[0], stream.codec_context.name
         self._kind, self._codec, self._stream, self._places = kind, codec, stream, set[int]()
         self._findings, self._end, self._times = findings, 0.0, dict[int, int]()
-        self._container = container
+        self._container, self._last_packet = container, av.Packet()
         # An AVI's count is surest for its first stream, the picture.
         clock = container.streams[0] if kind == "avi" else stream
         ticks = 0  # Elsewhere FFmpeg's duration is a guess from the bitrate.
@@ -48,6 +47,7 @@ class StatedLength:
                     self._end, float((max(packet.dts, packet.pts or 0) + step) * (packet.time_base or 0))
                 )
             if packet.stream is self._stream:
+                self._last_packet = packet if packet.size else self._last_packet
                 if packet.size and len(self._places) < 2:
                     self._places.add(packet.pos or 0)
                 # FFmpeg mistimes Vorbis of one page and trims too much. A bare packet is not trimmed.
@@ -78,10 +78,16 @@ class StatedLength:
         amount = f"it holds {samples / rate:.2f} s of the {self._stated / rate:.2f} s that it states"
         if missing <= (0 if is_exact else _SLACK_SECONDS * rate) or (self._kind == "mp3" and self._is_guess):
             return
-        if self._kind == "mp3" and missing <= _MP3_FRAME:
-            self._findings.warnings.append(f"its last frame may be missing: {amount}")
+        # A header may count itself, and an editor that drops whole frames may leave it as it was.
+        if self._kind == "mp3" and (missing <= _SLACK_SECONDS * rate or self._ends_in_a_whole_frame):
+            self._findings.warnings.append(f"it was edited or cut off: {amount}")
         else:
             self._findings.note_damage(f"the file is cut off or damaged: {amount}")
+
+    @property
+    def _ends_in_a_whole_frame(self) -> bool:
+        """Until it is flushed, FFmpeg's parser gives only whole ones."""
+        return bool(av.CodecContext.create(self._codec, "r").parse(bytes(self._last_packet)))
 
     @property
     def _is_guess(self) -> bool:
