@@ -11,8 +11,9 @@ from commands import exit_status
 from sounds import EXAMPLES, RATE, eventful, round_trip, speech
 
 import vcnac
-from vcnac.audio import read_audio
+from vcnac.audio import read_audio, write_audio
 from vcnac.container import Reader
+from vcnac.layouts import MONO
 from vcnac.train.checkpoint import Checkpoint
 
 FROZEN = Path(__file__).parent / "frozen"
@@ -78,6 +79,17 @@ def test_the_store_reads_back_exactly_and_decodes(codec, references):
         assert (
             np.abs(codec.decode(codes).numpy() - references[f"{codes.layout}-26-audio"] / 2**15).max() < 2e-4
         )
+
+
+def test_the_store_grows_with_its_own_model_and_rate(tmp_path, references):
+    store, corpus = shutil.copytree(FROZEN / "store", tmp_path / "store"), tmp_path / "audio"
+    corpus.mkdir()
+    write_audio(corpus / "new.wav", speech(0.2), RATE, MONO)
+    assert exit_status("tokenize", corpus, "-o", store) == 0
+    *old, new, last = vcnac.TokenStore(store)
+    assert (new.model, new.tokens.shape) == (last.model, (26, 5))
+    for codes in (*old, last):
+        assert np.array_equal(codes.tokens, references[f"{codes.layout}-26-tokens"])
 
 
 def test_the_run_loads_as_a_model_and_carries_on(tmp_path):

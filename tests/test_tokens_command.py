@@ -95,7 +95,7 @@ def test_a_named_layout_holds_for_later_runs(run, monkeypatch, long_size):
     record("field/b.flac", "quad")
     run(places="audio/field -o store")
     assert [codes.layout for codes in vcnac.TokenStore("store")] == ["ambisonic 1"] * 2
-    assert "kbit/s --layout ambisonic, not" in run("--layout quad", 1, "audio/field -o store")
+    assert "kbit/s (layout ambisonic), not" in run("--layout quad", 1, "audio/field -o store")
 
 
 def test_a_downmix_and_a_track_hold_for_later_runs_and_for_copied_shards(run):
@@ -109,7 +109,7 @@ def test_a_downmix_and_a_track_hold_for_later_runs_and_for_copied_shards(run):
     store = vcnac.TokenStore("store")
     assert store.layouts == ["stereo"] * 2 and store.options == {"downmix": "stereo", "track": 2}
     for option in ("--track 1", "--downmix mono"):
-        assert "--downmix stereo --track 2, not" in run(option, 1, "audio/films -o store")
+        assert "(downmix stereo, track 2), not" in run(option, 1, "audio/films -o store")
 
 
 def test_effort_and_recovery_may_change_and_hold_until_they_do(run, codec, monkeypatch):
@@ -330,7 +330,7 @@ def test_refusals_take_one_line_and_leave_the_store_alone(run, tiny_model):
         ("--codebooks 3", "missing -o store", "not a folder"),
         ("--codebooks 3", "audio -o audio/a.wav", "is not one"),
         ("--codebooks 3 --effort 0", "audio -o store", "effort"),
-        ("--vbr", "audio -o store", "kbit/s --vbr; a store cannot"),
+        ("--vbr", "audio -o store", "kbit/s (vbr); a store cannot"),
         ("--track 0", "audio -o store", "track must"),
         ("--downmix quadro", "audio -o store", "not supported"),
         ("--codebooks 0", "audio -o store", "codebooks must"),

@@ -84,5 +84,5 @@ def _runs(store: Path) -> list[Run]:
         return msgspec.json.Decoder(Run).decode_lines(record.read_bytes()) if record.exists() else []
     except msgspec.DecodeError as error:
         raise ValueError(
-            f"{record} is damaged; delete it, and give any --effort and --recover again"
+            f"{record} is damaged; delete it, and give the effort and recovery settings again"
         ) from error

@@ -72,12 +72,9 @@ class Origin:
         return {name: value for name in _OPTIONS if (value := getattr(self, name))}
 
     def __str__(self) -> str:
-        flags = (
-            f" --{name}" if value is True else f" --{name} {value}" for name, value in self.options.items()
-        )
-        return (
-            f"model {described(self.model_id)} at {rates.bitrate_of(self.codebooks):g} kbit/s{''.join(flags)}"
-        )
+        options = [name if value is True else f"{name} {value}" for name, value in self.options.items()]
+        coding = f"model {described(self.model_id)} at {rates.bitrate_of(self.codebooks):g} kbit/s"
+        return f"{coding} ({', '.join(options)})" if options else coding
 
 
 @dataclass(frozen=True)
