@@ -129,6 +129,13 @@ def test_a_late_packet_gives_only_the_frames_still_to_come():
     assert torch.equal(buffer.take(), tokens[:, 1:]) and not buffer._frames
 
 
+def test_a_waiting_frame_does_not_keep_its_whole_packet():
+    tokens, buffer = np.full((1024, 255), PAD), JitterBuffer()
+    tokens[:, -1] = 0
+    buffer.put(0, pack(tokens))
+    assert buffer.take().untyped_storage().nbytes() == 8 * 1024
+
+
 def test_the_default_redundancy_makes_12_kilobits():
     redundancy = Redundancy()
     assert [len(redundancy.pack(tokens_with([26]))) for _ in range(3)] == [42, 60, 60]

@@ -17,8 +17,7 @@ from vcnac import Codes
 from vcnac.dsp.rates import PAD, frame_count
 from vcnac.layouts import MONO, layout_named
 from vcnac.runtime import chunks, padded
-from vcnac.runtime.polyphase import at_model_rate
-from vcnac.runtime.resampling import Stretch, convert
+from vcnac.runtime.resampling import Stretch, at_model_rate, convert
 
 RATE = 48_000
 MODELS = {"v1": "v1", "v2": "v2", "waveform": Path(__file__).parent / "frozen/waveform.safetensors"}

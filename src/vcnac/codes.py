@@ -1,5 +1,6 @@
 """Tokens, and what is needed to turn them back into audio."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -119,3 +120,16 @@ def check_entries(tokens: Tensor, sizes: list[int]) -> None:
             f"token {int(tokens[tuple(place)])} of frame {frame} is outside codebook {row}, "
             f"which runs from 0 to {int(entries[row]) - 1}"
         )
+
+
+def widened(tokens: np.ndarray, codebooks: int) -> np.ndarray:
+    """Tokens [..., codebooks, frames] with rows of PAD added."""
+    wide = np.full((*tokens.shape[:-2], codebooks, tokens.shape[-1]), rates.PAD, np.int64)
+    wide[..., : tokens.shape[-2], :] = tokens
+    return wide
+
+
+def concatenated(pieces: Sequence[np.ndarray]) -> np.ndarray:
+    """One after the other in time, as wide as the widest."""
+    codebooks = max(piece.shape[-2] for piece in pieces)
+    return np.concatenate([widened(piece, codebooks) for piece in pieces], -1)

@@ -12,9 +12,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from vcnac.codes import check_decodable, checked_tokens
+from vcnac.codes import check_decodable, checked_tokens, concatenated
 from vcnac.dsp import rates
-from vcnac.dsp.padding import concatenated
 from vcnac.dsp.samples import MAX_PEAK, as_samples, check_channels, check_peak, peak_of
 from vcnac.layouts import Layout
 from vcnac.model.base import Model

@@ -32,7 +32,7 @@ class Block:
 
     def tokens(self, header: Header) -> np.ndarray:
         payload = self.data[-CHECKSUM_BYTES - packing.token_bytes(self.counts) : -CHECKSUM_BYTES]
-        return packing.unpack(payload, self.counts, header)
+        return packing.unpack(payload, self.counts, header.codebooks).reshape(header.shape(len(self.counts)))
 
 
 @dataclass(frozen=True)

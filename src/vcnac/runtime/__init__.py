@@ -9,8 +9,7 @@ steering      keeps a first-order sound field's directions
 joining       lets independent streams share a batch
 chunks        cuts batches into calls of the model, and runs those on the cores or the GPU
 batches       makes the model's input for any frames, and puts its results in place
-resampling    changes the rate and layout of any stretch of audio
-polyphase     resamples as soxr does, on a device
+resampling    changes the rate and layout of any stretch of audio, on the host or a device
 threads       shares the cores, and works ahead
 devices       picks the CPU or a GPU
 processes     joins the processes that `torchrun` starts

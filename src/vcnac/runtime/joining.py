@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vcnac.dsp.padding import widened
+from vcnac.codes import widened
 from vcnac.model.state import StreamingState
 from vcnac.runtime import chunks
 from vcnac.runtime.batches import BatchItem, CodingBatch, EncodingBatch

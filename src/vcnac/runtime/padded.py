@@ -24,7 +24,7 @@ from vcnac.runtime.batches import NOT_FINITE, DecodingBatch, Route
 from vcnac.runtime.chunks import chunk_size
 from vcnac.runtime.clips import packs, source_layout
 from vcnac.runtime.devices import exact_turn_on_gpu
-from vcnac.runtime.polyphase import at_model_rate
+from vcnac.runtime.resampling import at_model_rate
 from vcnac.runtime.routes import rendering_of, routes_in
 from vcnac.runtime.steering import steered
 from vcnac.runtime.threads import model_workers, worker_count

@@ -7,14 +7,24 @@ reach: soxr's streaming mode holds back whole blocks, which at 8 kHz is a third 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import soxr
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vcnac.dsp.rates import SAMPLE_RATE
 
 REACH = 100
 """Samples of the lower rate that soxr's filter looks each way."""
 PIECE_SAMPLES = 2**19
 """Of audio that one thread works on at a time."""
+# Samples, at the higher of the two rates, after which the filter's phases repeat.
+SHORTEST_PERIOD = 128
+"""A narrower matrix is slow, so a short period is taken several times."""
+LONGEST_PERIOD = 2048
 
 
 @dataclass(frozen=True)
@@ -82,3 +92,29 @@ def _copy(source: Stretch, target: Stretch) -> None:
     shared = target.part(source.start, source.stop)
     shared.samples[:] = source.part(shared.start, shared.stop).samples
     target.silence_around(shared)
+
+
+def at_model_rate(audio: Tensor, rate: int) -> Tensor:
+    """[..., samples] at 48 kHz, by one matrix product on its device. It runs on to a whole period."""
+    if rate == SAMPLE_RATE:
+        return audio
+    phases, margin = _phases(rate, audio.device), reach(rate, SAMPLE_RATE)
+    step = len(phases) - 2 * margin
+    padded = F.pad(audio, (margin, margin + -audio.shape[-1] % step))
+    return (padded.unfold(-1, len(phases), step).contiguous() @ phases).flatten(-2)
+
+
+@lru_cache(16)
+def _phases(rate: int, device: torch.device) -> Tensor:
+    """[a period's source samples and two margins, its samples at 48 kHz]: soxr's impulse responses."""
+    source, target = (each // math.gcd(rate, SAMPLE_RATE) for each in (rate, SAMPLE_RATE))
+    if max(source, target) > LONGEST_PERIOD:
+        raise ValueError(
+            f"a batch cannot be resampled from {rate} Hz, which is no simple fraction of {SAMPLE_RATE} Hz; "
+            "resample it first, or give `encode` a list of clips"
+        )
+    periods, margin = -(-SHORTEST_PERIOD // max(source, target)), reach(rate, SAMPLE_RATE)
+    impulses = np.eye(periods * source + 2 * margin, dtype=np.float32)
+    responses = np.empty((len(impulses), periods * target), np.float32)
+    convert(Stretch(impulses, rate, -margin), Stretch(responses, SAMPLE_RATE))
+    return torch.from_numpy(responses).to(device)

@@ -1,15 +1,17 @@
-"""Consecutive frames to a packet's bytes and back. docs/live.md has the specification."""
+"""Frames of tokens for a network that loses, delays and reorders them. See docs/live.md."""
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from vcnac.codes import checked_tokens
-from vcnac.container.packing import _from_bits, _to_bits
+from vcnac.codes import checked_tokens, concatenated
+from vcnac.container import packing
 from vcnac.dsp import rates
-from vcnac.dsp.rates import CODEBOOK_CEILING, PAD, counts_of, frame_bits
+from vcnac.dsp.rates import CODEBOOK_CEILING, FRAME_RATE, PAD, counts_of, frame_bits
 from vcnac.layouts import MONO
+
+__all__ = ["JitterBuffer", "Redundancy", "cut", "pack", "unpack"]
 
 Packet = bytes | bytearray | memoryview
 
@@ -20,11 +22,13 @@ HEADER_BYTES = 2
 COUNT_BITS = CODEBOOK_CEILING.bit_length()
 REDUNDANT, LISTED = 0b10, 0b11
 """A header's first two bits. Any other is of the even form."""
+MAX_AHEAD = 20 * FRAME_RATE
+"""Frames in a jitter buffer. It bounds the memory, whatever numbers arrive."""
 
 
 def pack(tokens: Tensor | ArrayLike) -> bytes:
     """Tokens, shaped as in `Codes`, to a packet. It states no time, layout or model."""
-    return _written(checked_frames(tokens))
+    return _written(_checked_frames(tokens))
 
 
 def unpack(data: Packet) -> Tensor:
@@ -39,7 +43,61 @@ def cut(data: Packet, codebooks: int) -> bytes:
     return _written(_read(data)[:, :codebooks])
 
 
-def checked_frames(tokens: Tensor | ArrayLike) -> np.ndarray:
+class Redundancy:
+    """Packs one stream. Each packet starts with `codebooks` tokens of each of the `frames` before it."""
+
+    def __init__(self, codebooks: int = 12, frames: int = 1) -> None:
+        rates.check_codebooks(codebooks)
+        if not rates.is_whole(frames) or frames < 0:
+            raise ValueError(f"frames must be a whole number, 0 or more, not {frames!r}")
+        self._codebooks, self._frames = codebooks, frames
+        self._earlier: list[np.ndarray] = []
+
+    def pack(self, tokens: Tensor | ArrayLike) -> bytes:
+        """The packet for the stream's next frames."""
+        frames = concatenated([*self._earlier, _checked_frames(tokens)])
+        packet = pack(frames)
+        self._earlier = [frames[:, : self._codebooks, max(0, frames.shape[-1] - self._frames) :]]
+        return packet
+
+
+class JitterBuffer:
+    """Keeps the longest copy of each frame until its turn. The caller has the clock, and sets the delay."""
+
+    def __init__(self, first_frame: int = 0) -> None:
+        self.next_frame = _checked_number(first_frame)
+        """The one that `take` gives next."""
+        self._frames: dict[int, Tensor] = {}
+
+    def put(self, last_frame: int, data: Packet) -> None:
+        """Takes a packet, with the number of its last frame. Frames whose turn has passed are dropped."""
+        last_frame = _checked_number(last_frame)
+        if last_frame >= self.next_frame + MAX_AHEAD:
+            raise ValueError(f"frame {last_frame} is {MAX_AHEAD} or more ahead of frame {self.next_frame}")
+        frames = unpack(data).unbind(-1)
+        for number, frame in enumerate(frames, last_frame + 1 - len(frames)):
+            if number >= self.next_frame:
+                # A copy, since a view would keep all of its packet's frames in memory.
+                self._frames[number] = max(self._frames.get(number, frame), frame, key=_count).clone()
+
+    def take(self) -> Tensor | None:
+        """The next frame's tokens, for `push`; or None if it has not come, for `conceal`."""
+        frame = self._frames.pop(self.next_frame, None)
+        self.next_frame += 1
+        return None if frame is None else frame[..., None]
+
+
+def _count(frame: Tensor) -> int:
+    return int((frame != PAD).sum())
+
+
+def _checked_number(frame: int) -> int:
+    if not rates.is_whole(frame):
+        raise ValueError(f"a frame's number must be a whole number, not {frame!r}")
+    return int(frame)
+
+
+def _checked_frames(tokens: Tensor | ArrayLike) -> np.ndarray:
     """As [groups, codebooks, frames], whatever the layout."""
     array = tokens.numpy(force=True) if isinstance(tokens, Tensor) else np.asarray(tokens)
     groups = array if array.ndim == 3 else array[None]
@@ -55,7 +113,7 @@ def _written(tokens: np.ndarray) -> bytes:
     _check_size(*counts.shape)
     codebooks = max(1, counts.max()) if counts.size else tokens.shape[1]
     in_order = tokens[:, :codebooks].transpose(2, 0, 1)
-    return _header(counts, codebooks) + _to_bits(in_order, _widths(counts, codebooks))
+    return _header(counts, codebooks) + packing.to_bits(in_order, packing.token_widths(counts, codebooks))
 
 
 def _header(counts: np.ndarray, codebooks: int) -> bytes:
@@ -70,7 +128,7 @@ def _header(counts: np.ndarray, codebooks: int) -> bytes:
                 HEADER_BYTES
             )
     header = (LISTED << 14 | (groups - 1) << 8 | frames).to_bytes(HEADER_BYTES)
-    return header + _to_bits(counts, np.array(COUNT_BITS))
+    return header + packing.to_bits(counts, np.array(COUNT_BITS))
 
 
 def _read(data: Packet) -> np.ndarray:
@@ -78,11 +136,9 @@ def _read(data: Packet) -> np.ndarray:
         raise ValueError(f"a packet must be bytes, not {type(data).__name__}")
     data = bytes(data)
     counts, codebooks, start = _read_header(data)
-    widths = _widths(counts, codebooks)
-    if (size := start + -(-int(widths.sum()) // 8)) != len(data):
+    if (size := start + packing.token_bytes(counts)) != len(data):
         raise ValueError(f"the packet has {len(data)} bytes, but its header calls for {size}")
-    tokens = np.where(widths, _from_bits(lambda _: data[start:], widths), PAD)
-    tokens = np.ascontiguousarray(tokens.transpose(1, 2, 0))
+    tokens = packing.unpack(data[start:], counts, codebooks)
     if _written(tokens) != data:
         raise ValueError("the packet is damaged: its header or its spare bits do not suit its tokens")
     return tokens
@@ -97,7 +153,7 @@ def _read_header(data: bytes) -> tuple[np.ndarray, int, int]:
         frames, groups = header & 255, (header >> 8 & 63) + 1
         _check_size(frames, groups)
         start += -(-frames * groups * COUNT_BITS // 8)
-        counts = _from_bits(
+        counts = packing.from_bits(
             lambda _: _first(data, start)[HEADER_BYTES:], np.full((frames, groups), COUNT_BITS)
         )
     else:
@@ -119,7 +175,3 @@ def _first(data: bytes, size: int) -> bytes:
 def _check_size(frames: int, groups: int) -> None:
     if frames * groups > MAX_FRAMES:
         raise ValueError(f"a packet holds at most {MAX_FRAMES} frames over all groups, not {frames * groups}")
-
-
-def _widths(counts: np.ndarray, codebooks: int) -> np.ndarray:
-    return (np.arange(codebooks) < counts[..., None]) * rates.token_bits(codebooks)
