@@ -23,6 +23,7 @@ from sounds import RATE, music
 import vcnac
 from vcnac import container
 from vcnac.audio import read_audio, write_audio
+from vcnac.dsp.rates import FRAME_RATE
 from vcnac.files import DecodeOptions, decode_file
 from vcnac.layouts import layout_named, mix_matrix
 from vcnac.model.shipped import SHIPPED
@@ -260,8 +261,10 @@ def test_a_seek_in_an_hour_reads_little_and_gives_the_right_audio(page, codec, s
     server.sent.clear()
     page.goto(f"{server.url}/player/?src=/{name}%3Franges")
     expect(page.locator("#length")).to_have_text("1:00:00")
-    player(page, "{ heard.length = 0; player.currentTime = 3000.5 }")
-    got, expected = heard(page, RATE // 2), python_decodes(codec, site / name, start=3000.5, duration=0.5)
+    # Both decoders then begin their run-up at the same frame.
+    start = 3000.01 + vcnac.load("v2" if varies else "v1", "cpu").context_frames / FRAME_RATE
+    player(page, f"{{ heard.length = 0; player.currentTime = {start} }}")
+    got, expected = heard(page, RATE // 2), python_decodes(codec, site / name, start=start, duration=0.5)
     assert np.abs(got - expected).max() < 1e-3
     assert sum(x for x in server.sent if isinstance(x, int)) < 0.8 * (site / name).stat().st_size
 

@@ -44,18 +44,18 @@ def _comparison(kind: str, g: Builder, out: Variable, *operands: Any) -> str:
     return g.node(kind, *(g.cast(x, dtype) for x in operands))
 
 
-for _kind in "Abs Add Ceil Cos Erf Exp Floor Log Neg Pow Relu Round Sigmoid Sign Sin Sqrt Sub Tanh".split():  # noqa: SIM905
-    TRANSLATIONS[_kind.lower()] = partial(_elementwise, _kind)
-for _name, _kind in {
-    **{"maximum": "Max", "minimum": "Min", "matmul": "MatMul", "mm": "MatMul", "bmm": "MatMul"},
-    **{"bitwise_and": "And", "bitwise_or": "Or", "bitwise_not": "Not"},
-    **{"logical_and": "And", "logical_or": "Or", "logical_not": "Not"},
-}.items():
-    TRANSLATIONS[_name] = partial(_elementwise, _kind)
-for _name, _kind in {
-    **{"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
-}.items():
-    TRANSLATIONS[_name] = partial(_comparison, _kind)
+def _add_alike(translation: Callable, same_name: str = "", **renamed: str) -> None:
+    """For operators that differ only in their kind in ONNX."""
+    for name, kind in ({kind.lower(): kind for kind in same_name.split()} | renamed).items():
+        TRANSLATIONS[name] = partial(translation, kind)
+
+
+_add_alike(
+    _elementwise, "Abs Add Ceil Cos Erf Exp Floor Log Neg Pow Relu Round Sigmoid Sign Sin Sqrt Sub Tanh"
+)
+_add_alike(_elementwise, "Div MatMul", mm="MatMul", bmm="MatMul", maximum="Max", minimum="Min")
+_add_alike(_elementwise, bitwise_and="And", bitwise_or="Or", bitwise_not="Not")
+_add_alike(_comparison, eq="Equal", lt="Less", le="LessOrEqual", gt="Greater", ge="GreaterOrEqual")
 
 
 @translates("ne")
@@ -80,13 +80,6 @@ def _product(g: Builder, out: Variable, x: Any, y: Any) -> str:
 @translates("reciprocal")
 def _reciprocal(g: Builder, out: Variable, x: Value) -> str:
     return x.args[0].name if _made_by(x, "reciprocal") else _elementwise("Reciprocal", g, out, x)
-
-
-@translates("div")
-def _quotient(g: Builder, out: Variable, x: Any, y: Any, rounding_mode: str | None = None) -> str:
-    if rounding_mode == "floor":
-        return _floored_quotient(g, out, x, y)
-    return _elementwise("Div", g, out, x, y)
 
 
 @translates("floor_divide")
@@ -151,8 +144,7 @@ def _reduced(
     return g.node(kind, g.cast(x, out.dtype), axes, keepdims=keepdim)
 
 
-for _name, _kind in {"sum": "Sum", "mean": "Mean", "amax": "Max", "amin": "Min"}.items():
-    TRANSLATIONS[_name] = partial(_reduced, f"Reduce{_kind}")
+_add_alike(_reduced, sum="ReduceSum", mean="ReduceMean", amax="ReduceMax", amin="ReduceMin")
 
 
 @translates("argmax")

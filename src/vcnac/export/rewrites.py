@@ -1,5 +1,6 @@
 """Operators as simpler ones, so that few need a translation."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -66,7 +67,7 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     aten.addmm: lambda x, y, z: x + y @ z,
     aten.any: lambda x, dim, keepdim=False: x.bool().float().amax(dim, keepdim) > 0,
     aten.embedding: lambda table, index, *_: table[index],
-    aten.exp2: lambda x: (x * 0.6931471805599453).exp(),
+    aten.exp2: lambda x: (x * math.log(2)).exp(),
     aten.lerp: lambda x, y, weight: x * (1 - weight) + y * weight,
     aten.linalg_vector_norm: lambda x, order, *over: (
         (x.square() if order == 2 else x.abs() ** order).sum(*over) ** (1 / order)
