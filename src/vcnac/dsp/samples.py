@@ -39,7 +39,7 @@ def as_samples(audio: "Tensor | ArrayLike") -> np.ndarray:
     return np.atleast_2d(samples)
 
 
-def check_channels(samples: np.ndarray, layout: Layout) -> None:
+def check_channels(samples: "Tensor | np.ndarray", layout: Layout) -> None:
     if len(samples) != layout.channels:
         raise ValueError(f"{layout.name} has {layout.channels} channels, not {len(samples)}")
 
