@@ -3,6 +3,7 @@
 import { SAMPLE_RATE } from "../wav.js";
 
 const SPAN = 0.02 * SAMPLE_RATE;
+const MOST_SLOPE_RISE = 0.25;
 const MOST_OVERSHOOT = 4;
 
 const peak = (samples) => Math.max(...samples.map(Math.abs));
@@ -19,7 +20,7 @@ export function restoreEdge(channels, stored, rate, isLast) {
   });
 }
 
-/** A signal with the span's own spectrum that starts with these two samples. */
+/** A signal with the span's own spectrum that starts with `first`, and nearly or wholly `second`. */
 function easing(span, first, second) {
   const windowed = Array.from(span, (sample, k) => sample * Math.sin((Math.PI * k) / (SPAN - 1)) ** 2);
   const r = Array.from({ length: SPAN / 4 + 1 }, (_, lag) => {
@@ -29,5 +30,11 @@ function easing(span, first, second) {
   r[0] *= 1 + 1e-6;
   const determinant = r[0] ** 2 - r[1] ** 2;
   const [a, b] = [r[0] * first - r[1] * second, r[0] * second - r[1] * first].map((x) => x / determinant);
-  return r.map((own, k) => a * own + b * r[Math.abs(k - 1)]);
+  const level = r.map((own) => (first * own) / r[0]);
+  const sloped = r.map((own, k) => a * own + b * r[Math.abs(k - 1)]);
+  const [q, p] = [level, sloped].map((addition) =>
+    peak(span.map((sample, k) => sample + (addition[k] ?? 0))),
+  );
+  const share = (MOST_SLOPE_RISE * q) / Math.max(MOST_SLOPE_RISE * q, p - q);
+  return level.map((own, k) => own + share * (sloped[k] - own));
 }
