@@ -1,7 +1,9 @@
 import errno
+import gc
 import io
 import re
 import struct
+import sys
 from itertools import product
 from pathlib import Path
 
@@ -614,3 +616,12 @@ def test_other_peoples_files_read_as_libsndfile_reads_them_or_are_refused_by_cau
         # It leaves 5.1 Vorbis in Vorbis order, and misreads 24 bits that lie low in four bytes.
         if not (path.match("5.1*.ogg") or path.match("*24bit-4byte*")):
             assert np.abs(audio - expected.T).max() < 1e-3, path
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_reading_leaves_no_threads_to_hang_a_forked_loader(tmp_path):
+    soundfile.write(tmp_path / "tone.flac", np.full(4800, 0.1), 48_000)
+    gc.collect()
+    before = set(Path("/proc/self/task").iterdir())
+    read_audio(tmp_path / "tone.flac")
+    assert set(Path("/proc/self/task").iterdir()) <= before

@@ -140,7 +140,8 @@ class AudioReader(AbstractContextManager["AudioReader"]):
 
     def _decoded_pieces(self) -> Iterator[np.ndarray]:
         fault = None
-        to_float = av.AudioResampler("flt")
+        # Its threads would last until it is collected, and hang a forked process that collects it.
+        to_float = av.AudioResampler("flt", threads=1)
         self.stream.codec_context.options = {"err_detect": "crccheck+explode"}
         for packet in self._packets():
             try:
