@@ -31,7 +31,7 @@ def main(preset: str = "paper-small", steps: str = "1500") -> None:
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
     model = build_model(config.model)
-    objective = Objective(model, replace(config.loss, downmix=0), config.mixed_precision)
+    objective = Objective(model, replace(config, loss=replace(config.loss, downmix=0)))
     optimiser, codec = Optimiser(model, config), vcnac.Codec(model, "")
     rng, length = np.random.default_rng(0), config.frames * FRAME_SAMPLES + MDCT.MARGIN
     padded, frames = F.pad(torch.from_numpy(clips), (0, MDCT.MARGIN)), SAMPLE_RATE // FRAME_SAMPLES

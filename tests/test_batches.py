@@ -86,7 +86,7 @@ def test_short_clips_share_calls_and_are_hardly_padded(codec, monkeypatch):
     codec.decode([vcnac.Codes(np.ones((1, frames), int), "mono") for frames in lengths])
     sizes = [clips * frames for clips, frames, _ in shapes]
     assert len(sizes) <= 6 and max(sizes) <= 100
-    assert sum(sizes) < 1.25 * (sum(lengths) + len(lengths))
+    assert sum(sizes) < 1.25 * (sum(lengths) + 2 * len(lengths))  # Two more frames bring out the last one.
 
 
 def test_a_models_margins_count_towards_a_batchs_size(codec, monkeypatch):

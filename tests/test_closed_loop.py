@@ -7,17 +7,21 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import TINY, lively_model
+from scipy import signal
 from sounds import RATE, clip, decibels, speech
 
 import vcnac
 from vcnac.model.config import ModelConfig
+from vcnac.model.spectral.closed_loop.pulses import PHASE_FRAMES, pulse_train
+from vcnac.model.spectral.guide import pitch_grid
 from vcnac.model.spectral.transforms import without_offset
 from vcnac.model.state import StreamingState
 from vcnac.storage.settings import updated
 from vcnac.train.batches import TrainingBatch
-from vcnac.train.config import LossWeights, preset_named
+from vcnac.train.config import preset_named
 from vcnac.train.inheritance import inherited
 from vcnac.train.objective import Objective
+from vcnac.train.pitch_loss import pitch_strengths
 
 V2 = preset_named("v2").model
 FRAMES = 6
@@ -40,7 +44,7 @@ def both_ends(model, audio, codebooks, **options):
     state, counts = StreamingState(), options.get("counts")
     encoding, result = model.analyse(audio, codebooks, state, **options)
     decoded = model.decode(encoding.tokens, audio.shape[1], StreamingState(), counts)
-    return encoding.tokens, model.synthesise(result, state), decoded
+    return encoding.tokens, model.synthesise(result, state)[0], decoded
 
 
 @pytest.mark.parametrize("channels", [1, 2, 6])
@@ -69,6 +73,14 @@ def test_a_frame_s_sound_does_not_depend_on_the_room_for_tokens(model):
     assert decibels(roomy - decoded) < decibels(decoded) - 80
 
 
+@torch.no_grad()
+def test_any_tokens_sound_the_same_whatever_frames_follow(model):
+    tokens = torch.randint(4096, (1, 30, 26), generator=torch.manual_seed(0))
+    tokens[..., 0] += 10_000
+    whole, first = (model.decode(x, 1, StreamingState()) for x in (tokens, tokens[:, :4]))
+    assert decibels(whole[..., : first.shape[-1]] - first) < decibels(first) - 80
+
+
 def test_the_guide_s_tokens_are_the_same_at_every_rate(model):
     first, *others = (both_ends(model, chunk(2), codebooks)[0][..., :5] for codebooks in (5, 26, 200))
     assert all(torch.equal(first, other) for other in others)
@@ -91,9 +103,44 @@ def test_a_tone_that_the_guide_lacks_is_named_by_a_peak(model, channels, speaker
     audio[0, speaker] += 0.1 * torch.sin(2 * torch.pi * hertz / RATE * torch.arange(6720))
     with torch.no_grad():
         envelopes = model.analyse(audio, 26, StreamingState())[1].envelopes
-    assert (envelopes.peaks == 1).all()
+    assert (envelopes.extra_tokens == 1).all()
     assert (envelopes.at_peaks[0, ..., hertz // 25].sum(0) > 0.9).all()
     assert not envelopes.at_peaks[..., : hertz // 25 - 12].any()
+
+
+@torch.no_grad()
+def test_a_gap_is_filled_and_then_fades_to_silence(model):
+    tokens = both_ends(model, chunk(2) * torch.tensor([[1.0], [0.0]]), 26)[0]
+    counts = torch.tensor([[26] * 4 + [0] * 12])
+    decoded = model.decode(F.pad(tokens, (0, 0, 0, 10)), 2, StreamingState(), counts)[0, :, model.latency :]
+    levels = decibels(decoded[0, : 14 * 1920].view(14, -1) + 1e-12, 1)
+    assert -60 < levels[5] < levels[3] + 10 and levels[10] < levels[5] - 15
+    assert not decoded[0, 14 * 1920 :].any() and not decoded[1].any()
+
+
+def test_pulses_keep_their_pitch_and_forget_where_they_began():
+    hertz = torch.full((1, 1, 400), 150.0)
+    seeds = torch.randint(10**6, (1, 100), generator=torch.manual_seed(0))
+    whole = pulse_train(hertz, seeds, StreamingState())[0, 0]
+    late = pulse_train(hertz[..., 40:], seeds[:, 10:], StreamingState())[0, 0]
+    assert decibels((whole[6400:] - late)[(PHASE_FRAMES + 2) * 640 :]) < -50
+    peaks = signal.find_peaks(whole, height=5)[0]
+    assert np.median(16_000 / np.diff(peaks)) == pytest.approx(150, rel=0.01)
+
+
+@pytest.mark.parametrize("hertz", [80, 155, 420])
+def test_the_pitch_that_is_taught_is_the_source_s(hertz):
+    saw = torch.from_numpy(signal.sawtooth(2 * np.pi * hertz / RATE * np.arange(9600))).float()
+    strengths = pitch_strengths(saw[None, None])[0][0, 0, 10]
+    assert pitch_grid()[strengths.argmax()].item() == pytest.approx(hertz, rel=0.015)
+
+
+@pytest.mark.parametrize("at", [1925, 2900, 3830])
+def test_an_attack_token_clears_the_time_before_it(model, at):
+    audio = torch.zeros(1, 1, 12_480)
+    audio[0, 0, 480 + at :][:200] = 0.3 * torch.randn(200, generator=torch.manual_seed(0))
+    decoded = both_ends(model, audio, 26)[2][0, 0, model.latency :]
+    assert decibels(decoded[at - 240 : at - 15]) < decibels(decoded[at : at + 240]) - 30
 
 
 @pytest.mark.parametrize("codebooks", [8, 26, 427])
@@ -111,10 +158,18 @@ def test_an_offset_is_taken_out_and_bass_is_not():
     assert decibels(without_offset(bass, StreamingState()) - bass) < -50
 
 
+def test_a_lossy_link_trains_the_decoder_alone(model):
+    batch = TrainingBatch(chunk(2)[..., 480:], received=torch.tensor([[26, 26, 0, 26, 9, 26]]))
+    terms = Objective(model, replace(preset_named("v2"), mixed_precision=False))(batch).terms
+    ends = model.stream_encoder.embed.weight, model.stream_decoder.head.weight
+    encoder, decoder = torch.autograd.grad(terms["agreement"], ends, allow_unused=True)
+    assert encoder is None and decoder.any()
+
+
 @pytest.mark.parametrize("codebooks", [26, 100])
 def test_every_weight_learns(model, codebooks):
     batch = TrainingBatch(chunk(2)[..., 480:], codebooks)
-    loss = sum(Objective(model, LossWeights(), mixed_precision=False)(batch).terms.values())
+    loss = sum(Objective(model, replace(preset_named("v2"), mixed_precision=False))(batch).terms.values())
     names, weights = zip(*model.named_parameters(), strict=True)
     gradients = torch.autograd.grad(loss, weights, allow_unused=True)
     idle = {name.split(".")[0] for name, g in zip(names, gradients, strict=True) if g is None or not g.any()}
@@ -123,9 +178,10 @@ def test_every_weight_learns(model, codebooks):
 
 def test_v2_starts_from_all_of_v1_s_networks():
     parent = vcnac.load("v1", "cpu").model
-    weights = inherited(parent, V2, seed=0)
+    weights = inherited(parent, replace(V2, fused_blocks=3), seed=0)
     assert torch.equal(weights["refiners.2.embed.weight"], parent.finisher.embed.weight)
     assert torch.equal(weights["refiners.1.head.weight"], parent.rounds.refiners[1].head.weight)
+    assert not weights["skeleton.fused_out.2.mlp.down.weight"].any()
     assert weights["shaper.head.weight"].any() and weights["stream_decoder.embed_focus"].any()
 
 

@@ -69,7 +69,7 @@ def test_groups_share_a_new_rate_by_what_they_hold_now(codec):
 
 
 def test_a_lost_frame_keeps_time_fades_and_is_forgotten(either):
-    tokens = either.encode(music(4.4), RATE).tokens
+    tokens = either.encode(music(5.4), RATE).tokens
     whole = decoded(either.decoder(RATE, "stereo"), [tokens])
     heard = decoded(either.decoder(RATE, "stereo"), [tokens[:, :10], 25, tokens[:, 35:]])
     assert heard.shape == whole.shape

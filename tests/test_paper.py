@@ -65,7 +65,10 @@ def test_an_untrained_model_already_passes_some_of_its_input(decoder_width):
 def test_training_learns_phase_and_keeps_the_tokens_varied():
     torch.manual_seed(0)
     model = build_model(SMALL.model)
-    objective, optimiser = Objective(model, replace(SMALL.loss, downmix=0), False), Optimiser(model, SMALL)
+    objective, optimiser = (
+        Objective(model, replace(SMALL, loss=replace(SMALL.loss, downmix=0))),
+        Optimiser(model, SMALL),
+    )
     audio, rng, length = np.concatenate([speech(3), music(3)[:1]]), np.random.default_rng(0), 3 * 1920
     for step, start in enumerate(rng.integers(2 * RATE - length, size=50)):
         loss = sum(
@@ -130,9 +133,7 @@ def test_mono_is_a_sixth_of_the_branch_work_of_surround(small):
 )
 def test_each_ablation_trains_and_codes(base, ablation):
     model = lively_model(replace(base, **ablation))
-    terms = Objective(model, SMALL.loss, False)(
-        TrainingBatch(torch.from_numpy(music(0.13))[None], 26, MONO)
-    ).terms
+    terms = Objective(model, SMALL)(TrainingBatch(torch.from_numpy(music(0.13))[None], 26, MONO)).terms
     sum(terms.values()).backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
     assert model.skeleton.embedding_out.grad.any() == ablation.get("embeddings", True)

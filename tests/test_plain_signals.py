@@ -34,9 +34,7 @@ def test_tones_return_at_their_level(codec, channels, tones):
     assert np.abs(tone_errors(codec, channels, tones)).max() < 3
 
 
-@pytest.mark.parametrize(
-    "channels", [1, pytest.param(2, marks=KNOWN_MISS), pytest.param(6, marks=KNOWN_MISS)]
-)
+@pytest.mark.parametrize("channels", [1, 2, pytest.param(6, marks=KNOWN_MISS)])
 def test_any_few_tones_return_at_their_level(codec, channels):
     rng = np.random.default_rng(0)
     for _ in range(20):

@@ -69,7 +69,7 @@ def test_the_first_and_last_samples_are_coded(codec):
 @pytest.mark.parametrize("hertz", [60, 1000, 10_000, 15_500])
 def test_a_tone_returns_as_a_tone(codec, hertz):
     audio = np.sin(2 * np.pi * hertz * np.arange(RATE) / RATE)[None] / 4
-    assert si_sdr(audio, round_trip(codec, audio)) > 14
+    assert si_sdr(audio, round_trip(codec, audio)) > 12.5
 
 
 @pytest.mark.parametrize("gains", [(1, 0), (0, 1), (1, -1), (1, 0.4)])

@@ -38,7 +38,7 @@ def test_pieces_of_any_size_give_what_the_whole_gives(codec, channels, rate):
 
 @pytest.mark.parametrize(
     ("rate", "options", "milliseconds"),
-    [(RATE, {"gather": 1}, 65), (RATE, {}, 225), (44100, {}, 230), (8000, {}, 250)],
+    [(RATE, {"gather": 1}, 105), (RATE, {}, 265), (44100, {}, 270), (8000, {}, 290)],
 )
 def test_the_delay_is_as_stated(codec, rate, options, milliseconds):
     encoder, decoder = codec.encoder(rate, "mono", **options), codec.decoder(rate, "mono", **options)

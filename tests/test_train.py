@@ -29,7 +29,7 @@ from vcnac.train import cache, monitor
 from vcnac.train.band_loss import MelPower
 from vcnac.train.batches import TrainingBatch
 from vcnac.train.checkpoint import Checkpoint
-from vcnac.train.config import LossWeights
+from vcnac.train.config import TrainConfig
 from vcnac.train.corpus import Corpus
 from vcnac.train.mix_files import write_mixes
 from vcnac.train.mixer import Mixer
@@ -142,7 +142,7 @@ def test_a_run_carries_on_after_the_model_that_it_began_from_has_a_successor(
     for run, start in ((child, parent), (tuned, "shipped")):
         assert starting_point(run, None, {}, start).step == 1
         for other in (tiny_model, "v1"):
-            with pytest.raises(ValueError, match="other settings for --from"):
+            with pytest.raises(ValueError, match="other settings for the starting model"):
                 starting_point(run, None, {}, other)
 
 
@@ -255,7 +255,7 @@ def test_the_command_leaves_a_model_that_codes(data, tmp_path, capsys):
     assert round_trip(vcnac.load(tmp_path / "run"), film(0.2)).shape == (6, 9600)
     assert "carrying on from step 2" in command(f"{line} --steps 3", capsys)
 
-    assert "other settings for --from" in command(f"{line} --from shipped", capsys, status=1)
+    assert "other settings for the starting model" in command(f"{line} --from shipped", capsys, status=1)
     (tmp_path / "run/model.safetensors").unlink()
     command(f"{line} --steps 3", capsys)
     assert vcnac.load(tmp_path / "run").model.config == TINY
@@ -423,7 +423,7 @@ def test_mix_spares_a_file_that_another_run_wrote_meanwhile(data, tmp_path):
 @pytest.mark.parametrize("audio", [music(0.17), film(0.17)], ids=["stereo", "5.1"])
 def test_every_loss_term_has_a_gradient(audio):
     model = OpenLoopModel(TINY)
-    terms = Objective(model, LossWeights(), mixed_precision=False)(
+    terms = Objective(model, TrainConfig(mixed_precision=False))(
         TrainingBatch(torch.from_numpy(audio)[None])
     ).terms
     assert {"distance", "mid_side", "downmix", "code_length", "panning"} < terms.keys()

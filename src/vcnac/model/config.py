@@ -47,6 +47,11 @@ class ClosedLoopConfig:
         53, 60, 69, 80, 92, 106, 122, 140, 160, 184, 212, 244, 280, 320, 370, 427,
     )
     """Each plan's tokens. A frame with a few more or fewer has that many more or fewer for the gains."""
+    plan_codewords: tuple[Count, ...] = (
+        256, 80, 80, 80, 192, 64, 56, 56, 48, 48, 0, 32, 24, 20, 16, 12,
+        12, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8,
+    )
+    """How many of a token's 2048 name each plan; the one with 0 has the rest. Low rates miss bits most."""
     mono_gain_tokens: tuple[Count, ...] = (
         0, 1, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4, 5, 6, 7,
         9, 10, 12, 14, 17, 20, 24, 29, 34, 40, 47, 55, 64, 74, 86, 100,
@@ -69,13 +74,24 @@ class ClosedLoopConfig:
     horizon: Annotated[int, Meta(ge=1, le=100)] = 3
     """A round allocates the bits of up to this many times its tokens, and spends its share of them."""
     max_peaks: Annotated[int, Meta(ge=1, le=8)] = 6
+    peak_levels: Annotated[int, Meta(ge=1, le=16)] = 6
+    loudest_peak: Annotated[float, Meta(ge=-8, le=0)] = -0.5
+    peak_step: Annotated[float, Meta(ge=0.1, le=4)] = 1.6
+    """A peak's log share of the frame's power falls from `loudest_peak` in so many steps of this size."""
     gain_bands: Annotated[int, Meta(ge=12, le=96, multiple_of=12)] = 48
     gain_nats: Annotated[float, Meta(ge=1, le=9)] = 4.8
     """What one gain token is assumed to deliver."""
     gain_loudness: Annotated[float, Meta(ge=0, le=1)] = 0.1
     """A gain's error counts by its band's power to this."""
+    post_filter_width: Annotated[int, Meta(ge=4, le=512)] = 96
+    post_filter_frames: tuple[Annotated[int, Meta(ge=1, le=4)], ...] = (2, 1, 2, 1, 1)
+    """The frames that each of its convolutions spans."""
+    pulse_tokens: tuple[Count, Count] = (28, 48)
+    """Pulses may fully replace a frame's noise up to the first count, and not at all from the second."""
 
     def __post_init__(self) -> None:
+        if self.pulse_tokens[0] >= self.pulse_tokens[1] or len(self.post_filter_frames) > 16:
+            raise ValueError("setting 'pulse_tokens' must rise, and there can be 16 'post_filter_frames'")
         tokens = self.plan_tokens
         if (
             not 2 <= len(tokens) <= 32
@@ -85,10 +101,14 @@ class ClosedLoopConfig:
             raise ValueError(
                 f"setting 'plan_tokens' must rise to {DEFAULT_CODEBOOKS} or more in 2 to 32 steps"
             )
-        if not len(tokens) == len(self.gain_tokens) == len(self.mono_gain_tokens):
-            raise ValueError("settings 'gain_tokens' and 'mono_gain_tokens' need a number for each plan")
-        if not 2 <= len(self.whole_rounds) <= 8 or len(self.grouped_rounds) > 16:
-            raise ValueError("there can be 2 to 8 'whole_rounds' and up to 16 'grouped_rounds'")
+        if not len(tokens) == len(self.gain_tokens) == len(self.mono_gain_tokens) == len(self.plan_codewords):
+            raise ValueError(
+                "'gain_tokens', 'mono_gain_tokens' and 'plan_codewords' need a number for each plan"
+            )
+        if self.plan_codewords.count(0) != 1 or sum(self.plan_codewords) > 2000:
+            raise ValueError("setting 'plan_codewords' must have one 0, and come to at most 2000")
+        if not 3 <= len(self.whole_rounds) <= 8 or len(self.grouped_rounds) > 16:
+            raise ValueError("there can be 3 to 8 'whole_rounds' and up to 16 'grouped_rounds'")
 
 
 @dataclass(frozen=True)

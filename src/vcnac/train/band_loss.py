@@ -9,11 +9,14 @@ from torch import Tensor, nn
 from vcnac.model.spectral.transforms import Bands
 from vcnac.train.config import LossWeights
 
-SCALES = ((384, 28), (1280, 72), (3072, 176))
-"""Window length and bands."""
+SCALES = ((400, 28), (1350, 72), (3072, 176))
+"""Window length and bands. If a hop divided the frame, errors could hide between the windows."""
 FLOOR = 4e-6
 """Band power, relative to a white signal of the clip's power, below which differences stop counting."""
 LOUDNESS_EXPONENT = 0.23
+TERMS = ("mel", "loudness", "waveform", "structure", "balance", "level", "disturbance")
+VOICE_BANDS = 52
+"""Of the middle scale's, those below 8 kHz."""
 
 
 class MelPower(nn.Module):
@@ -63,13 +66,13 @@ class BandLoss(nn.Module):
         self.weights = weights
         self.short, self.middle, self.long = (MelPower(size, bands, precision) for size, bands in SCALES)
 
-    def forward(self, decoded: Tensor, source: Tensor) -> Tensor:
-        """Both are [batch, channels, samples]. Each source clip has a power of about 1."""
+    def forward(self, decoded: Tensor, source: Tensor, error: Tensor) -> Tensor:
+        """All are [batch, channels, samples]. Each source clip has a power of about 1."""
         weights = self.weights
         # A quiet channel counts for more than its power, but for less than a loud one.
         scale = (source.square().mean(-1)[..., None, None] + 1e-3).rsqrt()
         total = source.new_zeros(())
-        if not (weights.mel or weights.loudness or weights.waveform or weights.structure or weights.balance):
+        if not any(getattr(weights, name) for name in TERMS):
             return total
         for mel, share in ((self.short, 1), (self.middle, 4), (self.long, 1)):
             wanted_power = mel(source)
@@ -80,9 +83,13 @@ class BandLoss(nn.Module):
             if mel is self.middle:
                 total = total + weights.balance * _imbalance(got, wanted)
                 masking = (wanted_power + 3e-3) ** 0.6
-                total = total + weights.waveform * _root_mean(mel(decoded - source) / masking)
+                total = total + weights.waveform * _root_mean(mel(error) / masking)
                 if weights.structure:
                     total = total + weights.structure * _dissimilarity(got, wanted)
+                if weights.level:
+                    total = total + weights.level * _level_error(got, wanted)
+                if weights.disturbance:
+                    total = total + weights.disturbance * _disturbance(got, wanted)
         return total
 
 
@@ -96,6 +103,27 @@ def _imbalance(got: Tensor, wanted: Tensor) -> Tensor:
     # Wide bands hold more of the sound than their power in each bin suggests.
     width = torch.linspace(0, 4, got.shape[-1], device=got.device)
     return ((got - wanted).abs() * (0.5 * (wanted + width)).softmax(-1)).sum(-1).mean()
+
+
+def _level_error(got: Tensor, wanted: Tensor) -> Tensor:
+    """The error in each speaker's energy, in groups of bands about an octave wide."""
+    got, wanted = (x.unflatten(-1, (-1, 8)).logsumexp((-3, -1)) for x in (got, wanted))
+    return ((got - wanted).abs() * (0.25 * wanted).softmax(-1)).sum(-1).mean()
+
+
+def _disturbance(got: Tensor, wanted: Tensor) -> Tensor:
+    """Loudness errors as ITU-T P.862 weighs them: small ones are masked, and added sound annoys most.
+
+    So do the worst moments, where the other terms take a mean.
+    """
+    got, wanted = got[..., :VOICE_BANDS], wanted[..., :VOICE_BANDS]
+    width = torch.linspace(0, 2.8, VOICE_BANDS, device=got.device)
+    heard, meant = ((LOUDNESS_EXPONENT * (x + width)).exp() for x in (got, wanted))
+    audible = ((heard - meant).abs() - 0.25 * heard.minimum(meant)).relu()
+    excess = 1.2 * (((got + width).exp() + 1e-3) / ((wanted + width).exp() + 1e-3)).log()
+    added = excess.clamp(max=2.5).exp() * (4 * (excess - 1.1)).sigmoid()
+    moments = torch.stack([(audible.square().mean(-1) + 1e-8).sqrt(), 0.3 * (audible * added).mean(-1)])
+    return ((moments.pow(4).mean((2, 3)) + 1e-12) ** 0.25).sum(0).mean()
 
 
 def _dissimilarity(got: Tensor, wanted: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
 """What each training step sees. It depends only on the seed and the step, so a run resumes exactly."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +25,11 @@ MAX_MIXERS = 16
 MIXER_GRACE_SECONDS = 120
 GOLDEN = (5**0.5 - 1) / 2
 
+# A closed-loop model's batches come in a few widths, so that a GPU can replay each kind.
+USUAL_WIDTH = 33
+HIGH_WIDTHS, HIGH_SHARES = (80, 184, 427), (0.55, 0.3, 0.15)
+LOSSY_SHARE = 0.14
+
 
 @dataclass
 class TrainingBatch:
@@ -37,6 +43,8 @@ class TrainingBatch:
     """[clips, frames]: each frame's tokens, if they differ."""
     planned: Tensor | None = None
     """The same before any were cut off."""
+    received: Tensor | None = None
+    """What a bad network left of each frame, unknown to the encoder."""
 
     @property
     def few(self) -> int:
@@ -47,9 +55,17 @@ class TrainingBatch:
         """[clips, channels, ...] mixed by BS.775."""
         return (_gains(x.shape[1], self.other_layout, x.device) @ x.flatten(2)).unflatten(2, x.shape[2:])
 
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: x for name, x in vars(self).items() if isinstance(x, Tensor)}
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "TrainingBatch":
+        changed: dict[str, Any] = {name: change(x) for name, x in self.tensors.items()}
+        return replace(self, **changed)
+
     def pin_memory(self) -> "TrainingBatch":
         """The data loader calls this."""
-        return replace(self, audio=self.audio.pin_memory())
+        return self.mapped(Tensor.pin_memory)
 
 
 @cache
@@ -70,7 +86,7 @@ def batches_from(
         pin_memory=not on_cpu,
         worker_init_fn=_outlast_the_last_step,
     )
-    return (replace(batch, audio=batch.audio.to(group.device, non_blocking=True)) for batch in loader)
+    return (batch.mapped(lambda x: x.to(group.device, non_blocking=True)) for batch in loader)
 
 
 def _outlast_the_last_step(worker: int) -> None:
@@ -91,27 +107,52 @@ def draw_batch(
     audio = np.stack([mixer.clip(LAYOUTS[choice]) for _ in range(config.batch_clips[choice])])
 
     rng = np.random.default_rng([config.seed, step])
-    codebooks, counts, planned = DEFAULT_CODEBOOKS, None, None
-    if rng.random() < config.other_rates:
-        if config.model.closed_loop:
-            codebooks, counts, planned = _draw_counts(rng, (len(audio), config.frames), most_codebooks)
-        else:  # Short prefixes differ most from each other, so they are drawn most often.
-            codebooks = min(most_codebooks, 1 + int(rng.random() ** 2 * most_codebooks * 1.1))
+    batch = TrainingBatch(torch.from_numpy(audio).float())
+    other_rate = rng.random() < config.other_rates
+    if config.model.closed_loop:
+        batch = _with_counts(batch, rng, config.frames, most_codebooks if other_rate else None)
+        # The other layout follows from the width, which would otherwise double the kinds of batch.
+        others = LAYOUTS[:choice] + LAYOUTS[choice + 1 :]
+        return replace(batch, other_layout=others[(batch.codebooks == USUAL_WIDTH) == (choice == 2)])
+    if other_rate:  # Short prefixes differ most from each other, so they are drawn most often.
+        batch.codebooks = min(most_codebooks, 1 + int(rng.random() ** 2 * most_codebooks * 1.1))
     others = LAYOUTS[:choice] if choice and rng.random() < 0.8 else LAYOUTS[:choice] + LAYOUTS[choice + 1 :]
-    other = others[-1] if rng.random() < 0.5 else others[0]
-    return TrainingBatch(torch.from_numpy(audio).float(), codebooks, other, counts=counts, planned=planned)
+    return replace(batch, other_layout=others[-1] if rng.random() < 0.5 else others[0])
 
 
-def _draw_counts(
-    rng: np.random.Generator, shape: tuple[int, int], most: int
-) -> tuple[int, Tensor | None, Tensor | None]:
-    """A high rate, a variable one, or a low one for each clip, some of them cut from the default."""
-    kind, usual = rng.random(), DEFAULT_CODEBOOKS
-    if kind < 0.5:
-        return round(usual * (most / usual) ** rng.random() ** 1.1), None, None
-    if kind < 0.7:
-        counts = planned = (usual * rng.lognormal(-0.1, 0.4, shape)).clip(1, min(2 * usual, most)).astype(int)
+def _with_counts(
+    batch: TrainingBatch, rng: np.random.Generator, frames: int, most: int | None
+) -> TrainingBatch:
+    """Each clip gets its own rate: a high one if there is a `most`, else the default or a lower one."""
+    clips, usual = len(batch.audio), DEFAULT_CODEBOOKS
+    if most is None and rng.random() < LOSSY_SHARE:
+        return replace(batch, received=torch.from_numpy(_received(rng, (clips, frames))))
+    kind = rng.random((clips, 1))
+    if most is None:
+        width = USUAL_WIDTH
+        low = np.where(
+            kind < 0.03, rng.integers(1, 8, (clips, 1)), _log_uniform(rng, 7, usual, clips).clip(8)
+        )
+        rates, cut = np.where(kind < 0.4, low, usual), rng.random((clips, 1)) < 0.25
     else:
-        counts = rng.integers(1, usual, (shape[0], 1)).repeat(shape[1], 1)
-        planned = np.where(rng.random((shape[0], 1)) < 0.3, usual, counts)
-    return int(planned.max()), torch.from_numpy(counts), torch.from_numpy(planned)
+        place = rng.choice(len(HIGH_WIDTHS), p=HIGH_SHARES)
+        width = min(HIGH_WIDTHS[place], most)
+        rates, cut = _log_uniform(rng, width / 2.6, width * 1.1, clips), np.zeros((clips, 1), bool)
+    swing = 0.35 * (rng.random((clips, 1)) < 0.25)  # as at a variable rate
+    counts = (rates * rng.lognormal(0, swing, (clips, frames))).round().clip(1, width).astype(np.int64)
+    planned = np.where(cut, counts.clip(usual), counts)
+    return replace(batch, codebooks=width, counts=torch.from_numpy(counts), planned=torch.from_numpy(planned))
+
+
+def _log_uniform(rng: np.random.Generator, low: float, high: float, clips: int) -> np.ndarray:
+    return (low * (high / low) ** rng.random((clips, 1))).astype(int)
+
+
+def _received(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """Frames are lost alone or in short bursts. In some clips, a later packet brings their first tokens."""
+    starts = rng.random(shape) < 0.1
+    lost = starts | np.roll(starts & (rng.random(shape) < 0.3), 1, 1)
+    lost |= np.roll(lost & (rng.random(shape) < 0.1), 1, 1)
+    lost[:, :2] = False
+    repeated = rng.integers(5, 16, (shape[0], 1)) * (rng.random((shape[0], 1)) < 0.3)
+    return np.where(lost, repeated, DEFAULT_CODEBOOKS)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -26,6 +26,8 @@ class LossWeights:
     waveform: Weight = 2.0
     structure: Weight = 5.0
     balance: Weight = 0.7
+    level: Weight = 0.0
+    disturbance: Weight = 0.0
     dac_mel: Weight = 0.0
 
     # The same distance on other views of the channels.
@@ -35,6 +37,7 @@ class LossWeights:
     noise: Weight = 0.8
     adversarial: Weight = 0.0
     feature_matching: Weight = 0.0
+    speech_features: Weight = 0.0
     commitment: Weight = 0.05
     codebook: Weight = 0.05
 
@@ -47,6 +50,8 @@ class LossWeights:
     other_layout: Weight = 0.04
     unused: Weight = 0.1
     gain_doubt: Weight = 0.5
+    pitch: Weight = 0.15
+    agreement: Weight = 1.0
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,11 @@ class TrainConfig:
     step_decay: Annotated[float, Meta(ge=0.5, le=1)] = 1.0
     """The learning rate is also multiplied by this at every step."""
 
+    speech_model: str = "facebook/wav2vec2-base-960h"
+    """A folder or a name on the Hugging Face hub, for the loss `speech_features`."""
+    discriminators: Literal["dac", "spectrogram"] = "dac"
+    adversarial_share: Weight = 0.0
+    """Above 0, the discriminators' pull on a clip of 8 tokens is held at this times the other losses'."""
     discriminator_width: Annotated[int, Meta(ge=1, le=64)] = 8
     discriminator_rate: Fraction = 2e-4
 

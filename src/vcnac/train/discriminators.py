@@ -1,4 +1,4 @@
-"""DAC's multi-period and multi-band STFT discriminators, and their least-squares losses."""
+"""Discriminators and their least-squares losses: DAC's, and lighter ones for the band of the voice."""
 
 from itertools import pairwise
 
@@ -8,10 +8,13 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from vcnac.dsp.distances import stft
+from vcnac.train.speech_features import voice_band
 
 PERIODS = (2, 3, 5, 7, 11)
 WINDOWS = (2048, 1024, 512)
 BAND_EDGES = (0, 0.1, 0.25, 0.5, 0.75, 1)
+VOICE_WINDOWS = (1024, 256, 64)
+"""At 16 kHz. The longest shows harmonics, and the shortest single pulses."""
 
 Maps = list[Tensor]
 """One discriminator's feature maps, the last of them its logits."""
@@ -69,17 +72,33 @@ class BandDiscriminator(nn.Module):
         ]
 
 
-class Discriminators(nn.Module):
-    """They judge one channel at a time. Calling the module gives its own loss."""
+class SpectrogramDiscriminator(nn.Module):
+    """Sees magnitudes alone, and so learns in far fewer steps than one that must discover them."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, window: int, width: int) -> None:
         super().__init__()
-        self.judges = nn.ModuleList(
-            [
-                *(PeriodDiscriminator(p, width) for p in PERIODS),
-                *(BandDiscriminator(w, width) for w in WINDOWS),
-            ]
-        )
+        self.window, strided = window, [_conv(width, width, (3, 5), (2, 2)) for _ in range(3)]
+        self.layers = _Stack([_conv(3, width, (3, 5), (1, 2)), *strided, _conv(width, width, (3, 3))])
+        self.logits = _conv(width, 1, (3, 3))
+
+    def forward(self, audio: Tensor) -> Maps:
+        power = torch.view_as_real(stft(audio, self.window).mT).square().sum(-1) / self.window + 1e-8
+        height = torch.linspace(-1, 1, power.shape[-1], device=audio.device).expand_as(power)
+        maps = self.layers(torch.stack([power.log() / 3 + 3, 4 * power**0.2, height], -1).permute(0, 3, 1, 2))
+        return [*maps, self.logits(maps[-1])]
+
+
+class Discriminators(nn.Module):
+    """DAC's judge one channel at a time, and the others a downmix. Calling the module gives its own loss."""
+
+    def __init__(self, width: int, kind: str = "dac") -> None:
+        super().__init__()
+        self.whole_band = kind == "dac"
+        if self.whole_band:
+            periods = [PeriodDiscriminator(period, width) for period in PERIODS]
+            self.judges = nn.ModuleList([*periods, *(BandDiscriminator(size, width) for size in WINDOWS)])
+        else:
+            self.judges = nn.ModuleList(SpectrogramDiscriminator(size, width) for size in VOICE_WINDOWS)
 
     def forward(self, decoded: Tensor, source: Tensor) -> Tensor:
         pairs = self._judge(decoded.detach(), source)
@@ -100,7 +119,8 @@ class Discriminators(nn.Module):
         # Both get the source's gain. Scaled apart, as in DAC, the noise in an unused speaker would be
         # raised to full scale, and a wrong level would go unseen.
         gain = 0.8 / (source.abs().amax((1, 2), keepdim=True) + 1e-9)
-        fake, real = (((x - x.mean(-1, keepdim=True)) * gain).flatten(0, 1) for x in (decoded, source))
+        pair = ((x - x.mean(-1, keepdim=True)) * gain for x in (decoded, source))
+        fake, real = (x.flatten(0, 1) if self.whole_band else voice_band(x) for x in pair)
         return [(judge(fake), judge(real)) for judge in self.judges]
 
 

@@ -46,4 +46,7 @@ def inherited(parent: Model, config: ModelConfig, seed: int) -> dict[str, Tensor
     for name in ("shaper.head.weight", "shaper.head.bias"):
         by_band = old[name][1:].view(3 * CELLS, SHAPER_BANDS, -1)  # less the gate's output
         old[name] = (finer.triangles @ by_band).flatten(0, 1).squeeze(-1)
+    for name in new.keys() - old.keys():  # What is added to the guide starts by adding nothing.
+        if name.startswith(("skeleton.", "stream_")) and ".mlp.down." in name:
+            new[name] = torch.zeros_like(new[name])
     return {name: old[name] if name in old and old[name].shape == t.shape else t for name, t in new.items()}

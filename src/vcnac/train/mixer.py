@@ -22,7 +22,7 @@ class Mixer:
         self.rng = np.random.default_rng(seed)
 
     def clip(self, layout: Layout) -> np.ndarray:
-        if self._chance(0.03):
+        if self._chance(0.04):
             audio = self._line_up(layout)
         else:
             audio = {MONO: self._mono, STEREO: self._stereo, SURROUND: self._surround}[layout]()
@@ -91,9 +91,9 @@ class Mixer:
         return self._recording(self.rng.choice(["speech", "music", "effects"], p=[0.76, 0.14, 0.1]), MONO)[0]
 
     def _panned(self, source: np.ndarray) -> np.ndarray:
-        """Anywhere between the speakers, often hard to one side, now and then out of phase."""
+        """Anywhere between the speakers, often hard to one side, or out of phase as in ambisonic beams."""
         position = np.clip(self.rng.uniform(-0.3, 1.3), 0, 1)
-        gains = np.sqrt([2 - 2 * position, 2 * position]) * [1, -1 if self._chance(0.15) else 1]
+        gains = np.sqrt([2 - 2 * position, 2 * position]) * [1, -1 if self._chance(0.3) else 1]
         return gains.astype(np.float32)[:, None] * source
 
     def _rumble(self, source: np.ndarray) -> np.ndarray:

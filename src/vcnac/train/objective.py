@@ -1,6 +1,6 @@
 """Everything that the codec minimises by itself, for one batch. The adversarial terms come on top."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,13 +13,15 @@ from vcnac.model.spectral.panning import rotate
 from vcnac.model.waveform import WaveformModel
 from vcnac.train.band_loss import BandLoss
 from vcnac.train.batches import TrainingBatch
-from vcnac.train.config import LossWeights
-from vcnac.train.precision import fastest_dtype
+from vcnac.train.config import TrainConfig
+from vcnac.train.optimiser import fastest_dtype
 from vcnac.train.reconstruction import Reconstruction, reconstruct_waveform
 from vcnac.train.spectral_reconstruction import reconstruct_spectral
+from vcnac.train.speech_features import SpeechFeatures
 
 DAC_LEVEL = 0.12
 """About -16 LUFS, the level that the mel distance's floor was chosen for."""
+FEW_TOKENS = 8
 
 
 class Outcome(NamedTuple):
@@ -30,11 +32,13 @@ class Outcome(NamedTuple):
 
 
 class Objective(nn.Module):
-    def __init__(self, model: Model, weights: LossWeights, mixed_precision: bool) -> None:
+    def __init__(self, model: Model, config: TrainConfig) -> None:
         super().__init__()
-        self.model, self.weights = model, weights
-        self.dtype = fastest_dtype(model.device) if mixed_precision else torch.float32
-        self.band_loss = BandLoss(weights, self.dtype).to(model.device)
+        self.model, self.weights, self.adversarial_share = model, config.loss, config.adversarial_share
+        self.dtype = fastest_dtype(model.device) if config.mixed_precision else torch.float32
+        self.band_loss = BandLoss(self.weights, self.dtype).to(model.device)
+        if self.weights.speech_features:
+            self.speech_features = SpeechFeatures(config.speech_model).to(model.device)
 
     def autocast(self) -> torch.autocast:
         mixed = self.dtype == torch.bfloat16
@@ -51,20 +55,33 @@ class Objective(nn.Module):
         source = batch.audio[..., : result.decoded.shape[-1]]
         gain = (source.square().mean((1, 2), keepdim=True) + 1e-12).rsqrt()
         decoded, source, few = result.decoded * gain, source * gain, batch.few
-        terms["distance"] = self._distance(decoded, source)
-        terms["noise"] = weights.noise * _log_noise(decoded, source)
+        judged = decoded
+        if self.adversarial_share:  # The more tokens a clip has, the less should be made up.
+            tokens = batch.codebooks if batch.counts is None else batch.counts.float().mean(-1)[:, None, None]
+            share = self.adversarial_share * (FEW_TOKENS / (tokens * torch.ones_like(gain))).clamp(max=1)
+            decoded, judged = _Balanced.apply(decoded, share)
+        error = decoded - source
+        if result.has_waveform is not None:  # Elsewhere, silence would have the least error.
+            error = error * result.has_waveform[..., : error.shape[-1]]
+        signals = decoded, source, error
+        terms["distance"] = self._distance(*signals)
+        terms["noise"] = weights.noise * _log_noise(source + error, source)
+        if weights.speech_features:
+            with self.autocast():
+                terms["speech_features"] = weights.speech_features * self.speech_features(decoded, source)
 
         # The two compatibility losses each read a different few clips, to save time.
         channels = source.shape[1]
         if weights.mid_side and channels > 1:
             terms["mid_side"] = weights.mid_side * self._distance(
-                *(_mids_and_sides(x[:few]) for x in (decoded, source))
+                *(_mids_and_sides(x[:few]) for x in signals)
             )
         if weights.downmix and (result.rendered is not None or batch.other_layout.channels < channels):
             mixed = batch.in_other_layout
             rendered = mixed(decoded[-few:]) if result.rendered is None else result.rendered * gain[-few:]
-            terms["downmix"] = weights.downmix * self._distance(rendered, mixed(source[-few:]))
-        return Outcome(terms, (decoded, source))
+            wanted = mixed(source[-few:])
+            terms["downmix"] = weights.downmix * self._distance(rendered, wanted, rendered - wanted)
+        return Outcome(terms, (judged, source))
 
     def _reconstruct(self, batch: TrainingBatch) -> Reconstruction:
         if isinstance(self.model, WaveformModel):
@@ -72,13 +89,31 @@ class Objective(nn.Module):
         assert isinstance(self.model, SpectralModel)
         return reconstruct_spectral(self.model, batch, self.weights)
 
-    def _distance(self, decoded: Tensor, source: Tensor) -> Tensor:
-        total = self.band_loss(decoded, source)
+    def _distance(self, decoded: Tensor, source: Tensor, error: Tensor) -> Tensor:
+        total = self.band_loss(decoded, source, error)
         if self.weights.dac_mel:
             total = total + self.weights.dac_mel * mel_distance(
                 *(DAC_LEVEL * x.flatten(0, 1) for x in (source, decoded))
             )
         return total
+
+
+class _Balanced(torch.autograd.Function):
+    """Two copies of the audio. Clip by clip, the second one's gradient is scaled to `share` of the first's.
+
+    A discriminator's pull grows as it learns, so no fixed weight suits the whole run.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, audio: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(share)
+        return audio.view_as(audio), audio.view_as(audio)
+
+    @staticmethod
+    def backward(ctx: Any, first: Tensor, second: Tensor) -> tuple[Tensor, None]:
+        (share,) = ctx.saved_tensors
+        wanted, size = (x.norm(dim=(1, 2), keepdim=True) for x in (first, second))
+        return first + second * (share * wanted / (size + 1e-12)), None
 
 
 def _mids_and_sides(audio: Tensor) -> Tensor:

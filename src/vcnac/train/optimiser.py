@@ -8,12 +8,20 @@ from torch import Tensor, nn
 from vcnac.model.layers import Head
 from vcnac.model.rvq import ResidualQuantiser
 from vcnac.train.config import TrainConfig
-from vcnac.train.precision import fastest_dtype
 
 MOMENTUM = 0.9
 NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 4
 ADAM_RMS = 0.2
 """Updates get the size of AdamW's, so that the two can share a learning rate."""
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the device has instructions for it. Emulated, it is many times slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
 
 
 class Optimiser:

@@ -19,6 +19,8 @@ class Reconstruction:
     """Aligned with the batch's audio, and perhaps a little shorter. None while only the guide trains."""
     rendered: Tensor | None = None
     """The last clips of the batch in its other layout, if the model itself renders layouts."""
+    has_waveform: Tensor | None = None
+    """[clips, 1, samples]: 0 where the tokens say nothing of the waveform, if that is anywhere."""
 
 
 def reconstruct_waveform(model: WaveformModel, batch: TrainingBatch, weights: LossWeights) -> Reconstruction:

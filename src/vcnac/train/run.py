@@ -89,7 +89,7 @@ def starting_point(
     if (run / checkpoint.FILE_NAME).exists():
         return _resumed(Checkpoint.load(run), preset, settings, start)
     if (run / FILE_NAME).exists():
-        raise ValueError(f"{run} holds a model but no checkpoint; start a new run from it with --from")
+        raise ValueError(f"{run} holds a model but no checkpoint; start a new run from it in another folder")
     if (run / LOG_NAME).exists():  # A run writes its log only after its first checkpoint.
         raise ValueError(f"{run} holds a {LOG_NAME} but no checkpoint; move it, or use another folder")
     trained, start_id = (
@@ -100,7 +100,7 @@ def starting_point(
     if trained is None:
         return _new(updated(base, settings), origin, {})
     if trained.config.streams != base.model.streams:
-        raise ValueError(f"{start} has {trained.config.streams} streams; name a --preset of that kind")
+        raise ValueError(f"{start} has {trained.config.streams} streams; name a preset of that kind")
     if base.model.closed_loop and not trained.config.closed_loop:
         config = updated(replace(base, guide_share=0.0), settings)
         return _new(config, origin, {"model": inherited(trained, config.model, config.seed)})
@@ -125,9 +125,9 @@ def _resumed(
         name for name in before if before[name] != now[name] and name not in ("steps", "checkpoint_steps")
     ]
     if preset not in (None, saved.origin["--preset"]):
-        changed.append("--preset")
+        changed.append("the preset")
     if start and not _has_named(start, saved.origin["--from"]):
-        changed.append("--from")
+        changed.append("the starting model")
     if changed:
         raise ValueError(f"this run began with other settings for {', '.join(changed)}; use a new folder")
     return replace(saved, config=config)

@@ -6,7 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vcnac.dsp.rates import FRAME_SAMPLES
 from vcnac.model.spectral import ClosedLoopModel, OpenLoopModel, SpectralModel
+from vcnac.model.spectral.closed_loop.model import Pass
+from vcnac.model.spectral.closed_loop.plans import per_frame
+from vcnac.model.spectral.closed_loop.post_filter import PULSE_LAG
 from vcnac.model.spectral.envelope import QUIET
 from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.header import Level
@@ -17,6 +21,7 @@ from vcnac.model.spectral.transforms import log_power, power_of
 from vcnac.model.state import StreamingState
 from vcnac.train.batches import TrainingBatch
 from vcnac.train.config import LossWeights
+from vcnac.train.pitch_loss import pitch_error
 from vcnac.train.reconstruction import Reconstruction
 
 UNUSED_SPEAKER = 1e-5
@@ -32,7 +37,8 @@ def reconstruct_spectral(model: SpectralModel, batch: TrainingBatch, weights: Lo
     if batch.guide_only:
         codebooks = min(codebooks, model.config.guide_tokens + model.config.envelope_tokens)
     if isinstance(model, ClosedLoopModel):
-        encoding, decoded, terms = _closed_loop(model, audio, codebooks, batch)
+        run = _closed_loop if batch.received is None or batch.guide_only else _lossy_link
+        encoding, decoded, terms = run(model, audio, codebooks, batch)
     else:
         assert isinstance(model, OpenLoopModel)
         encoding, decoded, terms = _open_loop(model, audio, codebooks, batch)
@@ -47,7 +53,17 @@ def reconstruct_spectral(model: SpectralModel, batch: TrainingBatch, weights: Lo
         terms["panning"] = _panning_error(model, prior, analysis.spectrum)
     if weights.other_layout:
         terms["other_layout"] = _other_layout_error(model, analysis, batch)
-    return Reconstruction(terms, None if decoded is None else decoded[..., model.latency :])
+    aligned = None if decoded is None else decoded[..., model.latency :]
+    return Reconstruction(terms, aligned, has_waveform=_has_waveform(model, batch))
+
+
+def _has_waveform(model: SpectralModel, batch: TrainingBatch) -> Tensor | None:
+    counts = batch.counts if batch.received is None else batch.received
+    if counts is None:
+        return None
+    bare = (counts <= model.config.guide_tokens + model.config.envelope_tokens).float()[:, None]
+    # The MDCT's windows reach a quarter of a frame into its neighbours.
+    return 1 - F.max_pool1d(bare.repeat_interleave(4, -1), 3, 1, 1).repeat_interleave(FRAME_SAMPLES // 4, -1)
 
 
 def _open_loop(model: OpenLoopModel, audio: Tensor, codebooks: int, batch: TrainingBatch) -> Decoding:
@@ -68,15 +84,15 @@ def _open_loop(model: OpenLoopModel, audio: Tensor, codebooks: int, batch: Train
 
 def _closed_loop(model: ClosedLoopModel, audio: Tensor, codebooks: int, batch: TrainingBatch) -> Decoding:
     state = StreamingState()
-    counts, planned = (None if x is None else x.to(audio.device) for x in (batch.counts, batch.planned))
-    encoding, result = model.analyse(audio, codebooks, state, counts=counts, planned=planned)
+    encoding, result = model.analyse(audio, codebooks, state, counts=batch.counts, planned=batch.planned)
     doubt = _gaussian_nll(encoding.envelope_error, model.envelope.log_variance(encoding.analysis.guide.prior))
     if result.second_envelope_error is not None:
         expected = model.second_envelope.log_variance(result.envelopes.prior)
         doubt = doubt + _gaussian_nll(result.second_envelope_error, expected) / 2
-    # One network serves all the grouped rounds, and one of them a step is enough to teach it.
     whole, grouped = encoding.rounds[: len(model.refiners)], encoding.rounds[len(model.refiners) :]
-    rounds = whole + grouped[codebooks % max(len(grouped), 1) :][:1]
+    rounds = (
+        whole + grouped[::3]
+    )  # One network serves all the grouped rounds, and a few are enough to teach it.
     terms = {
         "doubt": (doubt * result.envelopes.live).mean(),
         "code_length": _code_length(rounds, encoding) * len(rounds) / len(whole),
@@ -87,7 +103,39 @@ def _closed_loop(model: ClosedLoopModel, audio: Tensor, codebooks: int, batch: T
     assert gains
     # Errors far below any water level cost nothing to code, however wrong their variance.
     nll = _gaussian_nll(gains.error, (gains.log_variance.exp() + FINEST_GAIN).log(), FINEST_GAIN)
-    return encoding, model.synthesise(result, state), terms | {"gain_doubt": (nll * gains.live).mean()}
+    decoded, heard = _synthesised(model, result, state, batch)
+    return encoding, decoded, terms | heard | {"gain_doubt": (nll * gains.live).mean()}
+
+
+def _lossy_link(model: ClosedLoopModel, audio: Tensor, codebooks: int, batch: TrainingBatch) -> Decoding:
+    """The decoder gets only what was `received`, and must still work out the encoder's variances."""
+    with torch.no_grad():
+        sent, _ = model.analyse(audio, codebooks, StreamingState())
+    state = StreamingState()
+    result = model.read(
+        sent.tokens, audio.shape[1], state, batch.received, plans=model.plans.up_to(codebooks)
+    )
+    # A lost frame's level is only a guess, and the losses are relative to it.
+    scale = (sent.analysis.guide.level.amplitude / result.guide.level.amplitude).clamp(max=10)
+    analysis = replace(sent.analysis, guide=result.guide, spectrum=sent.analysis.spectrum * scale[..., None])
+    has_detail = per_frame(result.unfiltered.counts > model.plans.first)
+    errors = []
+    for ours, theirs in zip(result.rounds, sent.rounds, strict=True):
+        bits = (
+            sum((x.before.log_variance.detach() - x.log_distortion).relu() for x in (ours, theirs))
+            * has_detail
+        )
+        missed = (ours.before.log_variance - theirs.before.log_variance).abs()
+        errors.append((missed * bits).sum() / (bits.sum() + 1))
+    decoded, heard = _synthesised(model, result, state, batch)
+    return replace(sent, analysis=analysis), decoded, heard | {"agreement": torch.stack(errors).mean()}
+
+
+def _synthesised(
+    model: ClosedLoopModel, result: Pass, state: StreamingState, batch: TrainingBatch
+) -> tuple[Tensor, dict[str, Tensor]]:
+    decoded, pitch = model.synthesise(result, state)
+    return decoded, {"pitch": pitch_error(pitch, batch.audio, SpectralModel.latency + PULSE_LAG)}
 
 
 def _envelope_error(model: SpectralModel, prior: Prior, target: Tensor) -> Tensor:

@@ -44,12 +44,14 @@ class Trainer:
         self._start, self._stop_wanted = replace(start, parts={}), False
         torch.manual_seed(config.seed)
         self.model = weights.build_model(config.model).to(group.device)
-        self.objective = Objective(self.model, config.loss, config.mixed_precision)
+        self.objective = Objective(self.model, config)
         self.optimiser = Optimiser(self.model, config)
         self.parts: dict[str, nn.Module | Optimiser] = {"model": self.model, "optimiser": self.optimiser}
         self.adversarial = bool(config.loss.adversarial or config.loss.feature_matching)
         if self.adversarial:
-            self.discriminators = Discriminators(config.discriminator_width).to(group.device)
+            self.discriminators = Discriminators(config.discriminator_width, config.discriminators).to(
+                group.device
+            )
             own = replace(
                 config, learning_rate=config.discriminator_rate, max_gradient_norm=DISCRIMINATOR_GRADIENT_NORM
             )
@@ -62,8 +64,11 @@ class Trainer:
         for name, state in start.parts.items():
             self.parts[name].load_state_dict(state)
         self._group_objective = group.synchronised(self.objective)
-        replayable = group.device.type == "cuda" and group.size == 1 and not self.adversarial
-        self._replay = Replay(self._gradients, self.model) if replayable else None
+        networks = nn.ModuleList(part for part in self.parts.values() if isinstance(part, nn.Module))
+        # DAC's discriminators keep a GPU busy anyway, and their recordings would take much memory.
+        heavy = self.adversarial and self.discriminators.whole_band
+        replayable = group.device.type == "cuda" and group.size == 1 and not heavy
+        self._replay = Replay(self._gradients, networks) if replayable else None
         log.info("the model has %.1fM parameters", sum(p.numel() for p in self.model.parameters()) / 1e6)
 
     def stop(self) -> None:
@@ -101,14 +106,16 @@ class Trainer:
         batch.guide_only = self.step < self._start.guide_steps
         losses = (self._replay or self._gradients)(batch)
         finite = self.optimiser.update(self.step, losses["total"])
+        if "discriminators" in losses:
+            self.discriminator_optimiser.update(self.step, losses["discriminators"])
         return dict(zip(losses, torch.stack(list(losses.values())).tolist(), strict=True)), finite
 
     def _gradients(self, batch: TrainingBatch) -> dict[str, Tensor]:
-        """Leaves the codec's gradients on its weights, and returns the losses."""
+        """Leaves the gradients on the codec's and the discriminators' weights, and returns the losses."""
         terms, pair = self._group_objective(batch)
         logged = {}
         if self.adversarial and pair:
-            logged["discriminators"] = self._train_discriminators(*pair)
+            logged["discriminators"] = self._discriminator_gradients(*pair)
             with self.objective.autocast():
                 adversarial, matching = self.discriminators.codec_losses(*pair)
             terms["adversarial"] = self.config.loss.adversarial * adversarial
@@ -118,12 +125,11 @@ class Trainer:
         logged["total"] = self.group.mean(loss)
         return {name: term.detach() for name, term in (terms | logged).items()}
 
-    def _train_discriminators(self, decoded: Tensor, source: Tensor) -> Tensor:
+    def _discriminator_gradients(self, decoded: Tensor, source: Tensor) -> Tensor:
         with self.objective.autocast():
             loss = self._group_discriminators(decoded, source)
         loss.backward()
-        self.discriminator_optimiser.update(self.step, self.group.mean(loss))
-        return loss
+        return self.group.mean(loss)
 
     def _save(self) -> None:
         parts = {name: part.state_dict() for name, part in self.parts.items()}

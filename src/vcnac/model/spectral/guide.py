@@ -40,20 +40,30 @@ LOWEST_HERTZ, HIGHEST_HERTZ = 70, 500
 FINE_BINS = 192
 """Up to 4.8 kHz the guide sees and predicts single bins, which resolve harmonics."""
 BANDS, PAN_BANDS, HARMONIC_BANDS, CELL_BANDS = 64, 10, 8, 12
+FINE_HERTZ = [(index + 0.5) * BIN_HERTZ for index in range(FINE_BINS)]
 
 
-def combs(bins: int) -> Tensor:
+def pitch_grid() -> Tensor:
+    """[PITCHES, 1], in hertz."""
+    return LOWEST_HERTZ * (HIGHEST_HERTZ / LOWEST_HERTZ) ** torch.linspace(0, 1, PITCHES)[:, None]
+
+
+def combs(hertz: Tensor) -> Tensor:
     """[PITCHES, bins]: the log power of each pitch's harmonics, about its local mean.
 
     Given these, the guide need only name a pitch, not learn every pitch's pattern.
     """
-    pitch = LOWEST_HERTZ * (HIGHEST_HERTZ / LOWEST_HERTZ) ** torch.linspace(0, 1, PITCHES)[:, None]
-    hertz = (torch.arange(bins) + 0.5) * BIN_HERTZ
+    pitch = pitch_grid()
     distance = hertz - (hertz / pitch).round().clamp(min=1) * pitch
     width = 20 + 0.008 * hertz  # a pitch that moves blurs its high harmonics
     comb = torch.log(torch.exp(-0.5 * (distance / width) ** 2) + 0.03)
-    smooth = Bands(bins, 6, bins * BIN_HERTZ, knee_hz=3000)
+    smooth = Bands(len(hertz), 6, FINE_BINS * BIN_HERTZ, knee_hz=3000)
     return comb - smooth.spread(smooth.mean(comb))
+
+
+def pitch_filters(hertz: Tensor) -> Tensor:
+    """Times a log spectrum, they give each pitch's salience. Low harmonics count most."""
+    return F.normalize(combs(hertz) * torch.linspace(1, 0, len(hertz)) ** 2)
 
 
 @dataclass
@@ -105,8 +115,7 @@ class GuideEncoder(nn.Module):
         features = (
             SUBFRAMES * (FINE_BINS + BANDS + PITCHES + PAN_BANDS + 1) + CELLS * CELL_BANDS + LEVEL_FEATURES
         )
-        low_first = torch.linspace(1, 0, FINE_BINS) ** 2
-        self.register_buffer("combs", F.normalize(combs(FINE_BINS) * low_first), persistent=False)
+        self.register_buffer("combs", pitch_filters(torch.tensor(FINE_HERTZ)), persistent=False)
         self.embed = Dense(features, config.width)
         self.blocks = CausalStack(config.width, config.stream_blocks)
 
@@ -153,7 +162,7 @@ class GuideDecoder(nn.Module):
         self.embed_focus = nn.Parameter(torch.zeros(config.focus_places, config.width))
         self.blocks = CausalStack(config.width, config.stream_blocks)
         self.harmonic_bands = Bands(FINE_BINS, HARMONIC_BANDS, FINE_BINS * BIN_HERTZ)
-        self.register_buffer("combs", combs(FINE_BINS), persistent=False)
+        self.register_buffer("combs", combs(torch.tensor(FINE_HERTZ)), persistent=False)
         self.outputs = [FINE_BINS, BANDS, 1, PITCHES, HARMONIC_BANDS, PAN_BANDS]
         self.head = Head(config.width, SUBFRAMES * sum(self.outputs))
         self.ripple_head = Head(config.width, CELLS * CELL_BANDS)

@@ -17,6 +17,8 @@ from vcnac.model.state import StreamingState
 LEVEL_CONTEXT = 12
 LEVEL_FEATURES = 3
 MAX_FALL = 8
+HOLD_FRAMES = 8
+"""Lost frames in a row over which the sound fades out."""
 
 
 def measure_level(power: Tensor, config: ModelConfig) -> Tensor:
@@ -29,6 +31,17 @@ def _level_scale(config: ModelConfig) -> tuple[float, float]:
     """The log power of level 0, and of a step."""
     step = config.level_step_db * math.log(10) / 10
     return config.lowest_level_db * math.log(10) / 10 - step, step
+
+
+def held(values: Tensor, counts: Tensor, state: StreamingState) -> tuple[Tensor, Tensor]:
+    """For each frame, the last of `values` [batch, frames] to arrive, and how many frames ago that was.
+
+    Values are below 256. The result is 0 if none arrived in the last `HOLD_FRAMES`.
+    """
+    recent = state.prepend((values + 1) * (counts > 0), HOLD_FRAMES, -1).unfold(-1, HOLD_FRAMES + 1, 1)
+    order = torch.arange(HOLD_FRAMES + 1, device=values.device)
+    last = (recent + 512 * order * (recent > 0)).amax(-1)
+    return (last % 512 - 1).clamp(min=0), HOLD_FRAMES - last // 512
 
 
 @dataclass

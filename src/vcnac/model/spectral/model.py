@@ -12,7 +12,7 @@ from vcnac.model.layers import CausalBlock, exp
 from vcnac.model.skeleton import ConcatenatingSkeleton, Skeleton
 from vcnac.model.spectral.envelope import Envelope
 from vcnac.model.spectral.guide import GuideDecoder, GuideEncoder, Prior
-from vcnac.model.spectral.header import LEVEL_CONTEXT, Focus, Level, choose_focus, measure_level
+from vcnac.model.spectral.header import LEVEL_CONTEXT, Focus, Level, choose_focus, held, measure_level
 from vcnac.model.spectral.panning import rotate
 from vcnac.model.spectral.refiners import Posterior, Round
 from vcnac.model.spectral.transforms import CELL_HOP, MDCT, bounded, power_of
@@ -28,6 +28,8 @@ class Guide:
     latent: Tensor
     """Quantised."""
     prior: Prior
+    lost_for: Tensor
+    """[batch, frames]: 0 for a frame that has tokens, else how far it lies into its gap."""
 
 
 @dataclass
@@ -86,9 +88,7 @@ class SpectralModel(Model):
         power = power_of(spectrum)
         together = power.sum(1).mean(-2)
         level_index, place = measure_level(together, config), choose_focus(together, config)
-        if counts is not None:
-            level_index = level_index * (counts > 0)
-        level, focus = Level.from_index(level_index, config, state), Focus(place[:, None], config)
+        (level, lost_for), focus = self._level(level_index, counts, state), Focus(place[:, None], config)
         spectrum = spectrum * (1 / level.amplitude[..., None])
         speaker_power = power.mean(-1) / level.amplitude[..., 0].square()
         ripple = self.stream_encoder.ripple(audio, level)
@@ -99,7 +99,7 @@ class SpectralModel(Model):
         )
         first = (level_index * config.focus_places + place) * config.first_stage_entries + tokens[..., 0]
         tokens = torch.cat([first[..., None], tokens[..., 1:]], -1)
-        guide = Guide(level, focus, latent, self.prior(latent, audio.shape[1], level, focus, state))
+        guide = Guide(level, focus, latent, self.prior(latent, audio.shape[1], level, focus, state), lost_for)
         return Analysis(tokens, guide, spectrum, speaker_power, ripple, vq_losses)
 
     def decode_guide(
@@ -113,11 +113,21 @@ class SpectralModel(Model):
         config = self.config
         places, entries = config.focus_places, config.first_stage_entries
         header = tokens[..., 0] // entries
-        level = Level.from_index(header // places, config, state)
+        level, lost_for = self._level(header // places, counts, state)
         focus = Focus(header[:, None] % places, config)
         entry_numbers = torch.cat([tokens[..., :1] % entries, tokens[..., 1 : config.guide_tokens]], -1)
         latent = self.skeleton.quantiser.decode(entry_numbers, counts) if latent is None else latent
-        return Guide(level, focus, latent, self.prior(latent, channels, level, focus, state))
+        return Guide(level, focus, latent, self.prior(latent, channels, level, focus, state), lost_for)
+
+    def _level(self, index: Tensor, counts: Tensor | None, state: StreamingState) -> tuple[Level, Tensor]:
+        """A lost frame keeps the level before it, and a gap fades ever faster."""
+        lost_for = torch.zeros_like(index)
+        if self.varies_counts:
+            index, lost_for = held(
+                index, torch.ones_like(index) if counts is None else counts, state.of("held")
+            )
+            index = (index - (lost_for - 1).square() // 4).clamp(min=0)
+        return Level.from_index(index, self.config, state), lost_for
 
     def prior(
         self, latent: Tensor, channels: int, level: Level, focus: Focus, state: StreamingState

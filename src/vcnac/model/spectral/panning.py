@@ -55,6 +55,15 @@ def rotate(x: Tensor, angle: Tensor | float = 0.0, inverse: bool = False) -> Ten
     )
 
 
+def rotated_power(power: Tensor, angle: Tensor) -> Tensor:
+    """The power of independent channels after they are rotated by `angle`, in either direction."""
+    if power.shape[1] == 1:
+        return power
+    first, second = pairs_of(power)
+    moved = ((MID_SIDE + angle) * is_left_right(first)).sin().square()
+    return interleaved(torch.lerp(first, second, moved), torch.lerp(second, first, moved))
+
+
 def measure_panning(mid_side: Tensor, power: Tensor, bands: Bands) -> tuple[Tensor, Tensor, Tensor]:
     """For each pair and band: the best angle, how one-directional the sound is (0 to 1), and its power."""
     mid, side = pairs_of(mid_side)

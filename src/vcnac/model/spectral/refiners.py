@@ -124,7 +124,7 @@ class Refiner(nn.Module):
 
         hidden = hidden + self.read_spectrum(spectrum.flatten(-2))
         hidden = self.block(hidden + self.read_channels(normalised(self._others(hidden))), state.of("block"))
-        patches = self.embed(_to_patches(features, self.context(normalised(hidden)))).flatten(0, 1)
+        patches = self.embed(to_patches(features, self.context(normalised(hidden)))).flatten(0, 1)
         for index, conv in enumerate(self.convs):
             patches = conv(patches, state.of("convs").of(index))
         mask, change, sine_mask = _to_bins(
@@ -139,7 +139,7 @@ class Refiner(nn.Module):
         return x.mean(1, keepdim=True) if self.sees_all else x
 
 
-def _to_patches(features: list[Tensor], context: Tensor) -> Tensor:
+def to_patches(features: list[Tensor], context: Tensor) -> Tensor:
     """Features [..., subframes, bins] and a frame's context to [..., patches, inputs]."""
     shape = features[0].shape
     rows = [
@@ -158,7 +158,7 @@ def _to_bins(outputs: Tensor, certainty: Tensor) -> Tensor:
 
 
 class Tracker(nn.Module):
-    """Revises every coded bin from what was decoded there, beside it and in the last few frames.
+    """Revises each of its `bins` from what was decoded there, beside it and in the last few frames.
 
     A partial that stood out of its variance is likely to be there still. The same tiny network serves
     all bins, so this holds at any frequency.
@@ -166,10 +166,10 @@ class Tracker(nn.Module):
 
     FRAMES, PATCH_BINS, FEATURES, HIDDEN = 6, 16, 12, 16
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, bins: int) -> None:
         super().__init__()
         self.embed = nn.Parameter(torch.randn(self.HIDDEN, self.FEATURES) * 0.4 / QUICK)
-        self.place = nn.Parameter(torch.zeros(self.HIDDEN, 1, config.coded_bins // self.PATCH_BINS, 1))
+        self.place = nn.Parameter(torch.zeros(self.HIDDEN, 1, bins // self.PATCH_BINS, 1))
         self.head = nn.Parameter(torch.zeros(2 * SUBFRAMES, 1 + self.HIDDEN + self.FEATURES))
 
     def forward(
@@ -195,13 +195,15 @@ class Tracker(nn.Module):
                 as_feature(variance).mul_(0.5),
                 *earlier,
             ]
-            inputs = torch.stack(features).flatten(1)
-        hidden = (QUICK * self.embed @ inputs).view(self.HIDDEN, -1, self.place.shape[2], self.PATCH_BINS)
+            inputs = torch.stack(features, 1).flatten(2)
+        # A product for each clip: as one, its gradient would be a sum too long for a GPU to share out.
+        embed, head = ((QUICK * x).expand(len(inputs), -1, -1) for x in (self.embed, self.head))
+        hidden = torch.bmm(embed, inputs).unflatten(-1, (-1, self.place.shape[2], self.PATCH_BINS))
         # In place: new memory of this size would cost twice as much as the arithmetic.
-        hidden = F.silu(hidden.add_(QUICK * self.place.to(hidden.dtype)), inplace=True).flatten(1)
-        bias, weight, direct = (QUICK * self.head).split([1, self.HIDDEN, self.FEATURES], 1)
-        outputs = torch.addmm(torch.addmm(bias, weight, hidden), direct, inputs).float()
-        mask, change = outputs.view(2, SUBFRAMES, *near.shape).movedim(1, -2)
+        hidden = F.silu(hidden.add_(QUICK * self.place.to(hidden.dtype)), inplace=True).flatten(2)
+        bias, weight, direct = head.split([1, self.HIDDEN, self.FEATURES], -1)
+        outputs = torch.baddbmm(torch.baddbmm(bias, weight, hidden), direct, inputs).float()
+        mask, change = outputs.view(-1, 2, SUBFRAMES, *near.shape[1:]).movedim(2, -2).unbind(1)
         revised = Posterior(
             torch.addcmul(mean, mean, mask, value=0.3), bounded(log_variance + change), posterior.spent
         )

@@ -1,8 +1,11 @@
 """What `v2` adds to the shared steps. `model.py` holds its whole path.
 
-peaks  partials that the prior missed -------------------------> peak tokens
-plans  how a frame's tokens are divided, and how they are read
-gains  what the decoded audio's levels still lack -------------> gain tokens
+peaks        partials that the prior missed -------------------------> peak tokens
+attacks      sharp onsets, and the cut of their pre-echo ------------> an attack token
+plans        how a frame's tokens are divided, and how they are read
+gains        what the decoded audio's levels still lack -------------> gain tokens
+pulses       a voice's pitch, and pulses at it
+post_filter  the decoder's last network, which mixes them in
 """
 
 from vcnac.model.spectral.closed_loop.model import ClosedLoopModel

@@ -17,7 +17,7 @@ from vcnac.model.spectral.closed_loop.plans import FrameTokens, per_frame
 from vcnac.model.spectral.codebooks import DetailCodebooks
 from vcnac.model.spectral.envelope import QUIET, dct
 from vcnac.model.spectral.header import Level
-from vcnac.model.spectral.panning import left_right_mean, rotate
+from vcnac.model.spectral.panning import left_right_mean, rotate, rotated_power
 from vcnac.model.spectral.refiners import Posterior
 from vcnac.model.spectral.texture import KNEE_HERTZ, Shaper
 from vcnac.model.spectral.transforms import BINS, CELLS, SUBFRAMES, Bands, ripple_of
@@ -61,12 +61,14 @@ class CodedShaper(Shaper):
         self.codebooks = DetailCodebooks(config, stages, CELLS * bands // SUBFRAMES)
 
     @torch.no_grad()
-    def openness(self, posterior: Posterior) -> Tensor:
-        """The share of each band's power that the detail has left open."""
-        variance, known = (
-            self.mdct_bands.mean(F.pad(x, (0, BINS - x.shape[-1])))
-            for x in (exp(posterior.log_variance), posterior.mean.square())
+    def openness(self, posterior: Posterior, angle: Tensor) -> Tensor:
+        """The share of the power in each speaker's band that the detail has left open."""
+        angle = angle[..., : posterior.mean.shape[-1]]
+        powers = (
+            rotated_power(exp(posterior.log_variance), angle),
+            rotate(posterior.mean, angle, True).square(),
         )
+        variance, known = (self.mdct_bands.mean(F.pad(x, (0, BINS - x.shape[-1]))) for x in powers)
         variance = variance.clamp(min=1e-10)
         return variance / (variance + known)
 
@@ -83,24 +85,24 @@ class CodedShaper(Shaper):
         stages: int,
         state: StreamingState,
         source: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor, GainErrors | None]:
-        """The audio's short-time spectrum and its gains. The encoder's `source` yields the errors."""
+    ) -> tuple[Tensor, Tensor, Tensor, GainErrors | None]:
+        """The short-time spectrum, its gains and the last hidden layer. Errors need the `source`."""
         spectrum, power = self.cells(audio, level, state.of("input"))
         log_openness = (openness + 1e-3).log()
-        hidden = hidden + self.embed_openness((log_openness / 2 + 0.5).flatten(-2))
+        hidden = hidden + self.embed_openness(rotate(log_openness / 2 + 0.5).flatten(-2))
         log_gain, hidden, _ = self.predict(power, hidden, prior_ripple, state)
         doubt = self.doubt(rotate(hidden)).unflatten(-1, (CELLS, -1))
         audible = audible[..., None, None]
 
         with torch.autocast(audio.device.type, enabled=False):
-            # Where the waveform is nearly exact, a guess could only spoil it.
-            log_gain = log_gain * (16 * left_right_mean(openness).mean(-2, keepdim=True)).clamp(max=1).sqrt()
+            reach = reach_of(openness.mean(-2, keepdim=True))
+            log_gain = log_gain * reach
             shaped, basis = power * exp(log_gain.detach(), 2), self._basis()
             by_coefficient = basis.detach().square().T
             steady = shaped.mean(-2, keepdim=True)
             features = [
                 left_right_mean(log_openness).mean(-2, keepdim=True) / 2,
-                log_openness.mean(-2, keepdim=True) / 2,
+                (log_openness - left_right_mean(log_openness)).abs().mean(-2, keepdim=True) / 2,
                 QUIET / (left_right_mean(steady) + QUIET),
                 left_right_mean(ripple_of(power).square().mean(-2, keepdim=True) + 0.05).log(),
             ]
@@ -126,8 +128,8 @@ class CodedShaper(Shaper):
                 self.across_time.T @ (sent.view_as(log_gain) * (1 + QUICK * self.sharpening)) @ basis.detach()
             )
             # A silent frame's first cells hold the end of the sound before it, which must pass as it is.
-            gain = ((log_gain + rotate(correction, inverse=True) / 2) * audible).clamp(-8, 6).exp()
-        return spectrum, gain, errors
+            gain = ((log_gain + rotate(correction, inverse=True) * reach / 2) * audible).clamp(-8, 6).exp()
+        return spectrum, gain, hidden, errors
 
     def _basis(self) -> Tensor:
         """`across_bands`, brought back to orthonormal after what training did to it."""
@@ -135,6 +137,11 @@ class CodedShaper(Shaper):
         for _ in range(3):
             basis = 1.5 * basis - 0.5 * basis @ basis.T @ basis
         return basis
+
+
+def reach_of(openness: Tensor) -> Tensor:
+    """How far a band may be changed. Where its waveform is nearly exact, a guess could only spoil it."""
+    return (6 * openness).clamp(max=1).sqrt()
 
 
 def _as_subframes(x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The path of `v2`, from audio to tokens and back. The encoder runs the whole decoder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -13,6 +14,7 @@ from vcnac.dsp.rates import DEFAULT_CODEBOOKS
 from vcnac.dsp.samples import MAX_PEAK
 from vcnac.model.config import ModelConfig
 from vcnac.model.spectral.allocation import MaskingRule, allocate_bits
+from vcnac.model.spectral.closed_loop.attacks import find_attacks, without_pre_echo
 from vcnac.model.spectral.closed_loop.gains import CodedShaper, GainErrors
 from vcnac.model.spectral.closed_loop.peaks import Peaks
 from vcnac.model.spectral.closed_loop.plans import (
@@ -24,9 +26,12 @@ from vcnac.model.spectral.closed_loop.plans import (
     per_frame,
     to_groups,
 )
+from vcnac.model.spectral.closed_loop.post_filter import PostFilter, Unfiltered
+from vcnac.model.spectral.closed_loop.pulses import Pitch
 from vcnac.model.spectral.codebooks import DetailCodebooks
 from vcnac.model.spectral.envelope import Envelope
 from vcnac.model.spectral.guide import Prior
+from vcnac.model.spectral.header import HOLD_FRAMES, held
 from vcnac.model.spectral.model import Analysis, Encoding, Guide, SpectralModel
 from vcnac.model.spectral.refiners import Posterior, Refiner, Round, Tracker
 from vcnac.model.spectral.texture import Noise
@@ -35,6 +40,8 @@ from vcnac.model.state import StreamingState
 
 SILENT_SPEAKER = 1e-8
 """Power relative to the frame's level."""
+TOKENS_TO_SPARE = 10
+"""With no more than this after the guide's, an attack token costs more than it mends."""
 
 
 @dataclass
@@ -46,10 +53,12 @@ class Envelopes:
     """[batch, channels, frames]: 0 for a speaker that is silent."""
     live: Tensor
     """[batch, channels, frames, 1, 1]: the same for the rotated channels."""
-    peaks: Tensor
-    """[batch, frames]: how many peak tokens there are."""
+    extra_tokens: Tensor
+    """[batch, frames]: how many peak or attack tokens there are."""
+    attacks: Tensor
+    """[batch, frames]: the attack token, or -1."""
     at_peaks: Tensor
-    """1 for the coefficients that they name."""
+    """1 for the coefficients that the peaks name."""
     target: Tensor | None
     error: Tensor | None
     """These two are the encoder's alone."""
@@ -57,10 +66,12 @@ class Envelopes:
 
 @dataclass
 class Pass:
-    """One pass over a chunk's tokens. The audio is `spectrum` under `gain`."""
+    """One pass over a chunk's tokens. The post-filter's input is `spectrum` under `gain`."""
 
+    guide: Guide
     spectrum: Tensor
     gain: Tensor
+    unfiltered: Unfiltered
     envelopes: Envelopes
     second_envelope_error: Tensor | None
     rounds: list[Round]
@@ -69,20 +80,24 @@ class Pass:
 
 class ClosedLoopModel(SpectralModel):
     varies_counts = True
+    latency = SpectralModel.latency + PostFilter.LATENCY
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         assert config.closed_loop
         loop = self.loop = config.closed_loop
-        self.plans, self.peaks = Plans(config, loop), Peaks(config, loop.max_peaks)
-        self.speaker_labels = nn.ModuleDict(
-            {"2": Labels(4, 3, codewords_each=48), "6": Labels(64, 63, codewords_each=20)}
-        )
+        self.plans, self.peaks = Plans(config, loop), Peaks(config, loop)
+        self.speaker_labels = nn.ModuleDict({"2": Labels([48] * 3 + [0]), "6": Labels([20] * 63 + [0])})
         """A bit for each speaker that sounds."""
+        self.extra_labels = Labels([0] + [64] * (loop.max_peaks + 1))
+        """How many peak tokens there are; or, past the most, that there is an attack token instead."""
         self.masking = MaskingRule(config, config.coded_bins)
         self.embed_plan = nn.Parameter(torch.zeros(config.width))
 
-        most = [self.plans.most_tokens(self.max_codebooks, channels) for channels in LAYOUT_NUMBERS]
+        most = [
+            self.plans.most_tokens(self.max_codebooks, channels, self.plans.up_to())
+            for channels in LAYOUT_NUMBERS
+        ]
         envelope, *rounds, gains = map(max, *most)
         self.second_envelope = Envelope(config, envelope)
         whole = len(loop.whole_rounds)
@@ -92,15 +107,18 @@ class ClosedLoopModel(SpectralModel):
         self.group_codebooks = DetailCodebooks(config, starts[1][-1], config.coded_bins // loop.groups)
 
         # One of each follows every whole round; the last two finish the spectrum after all the rounds.
-        self.trackers = nn.ModuleList(Tracker(config) for _ in range(whole))
+        # The first round leaves little to track above the focus.
+        self.trackers = nn.ModuleList(map(Tracker, [config.focus_bins] + [config.coded_bins] * (whole - 1)))
         self.refiners = nn.ModuleList(Refiner(config) for _ in range(whole))
-        self.group_tracker = Tracker(config)
+        self.group_tracker = Tracker(config.coded_bins)
         self.noise = Noise(config)
         self.shaper = CodedShaper(config, loop, gains)
+        self.post_filter = PostFilter(config, loop)
 
     @property
     def context_frames(self) -> int:
-        return self.context_with(len(self.refiners)) + len(self.trackers) * Tracker.FRAMES
+        own = HOLD_FRAMES + len(self.trackers) * Tracker.FRAMES + self.post_filter.context_frames
+        return self.context_with(len(self.refiners)) + own
 
     def encode(
         self,
@@ -124,12 +142,10 @@ class ClosedLoopModel(SpectralModel):
         """Encodes, and keeps every step on the way. Training cuts frames short of the tokens `planned`."""
         audio = without_offset(audio, state.of("offset"))
         analysis = self.encode_guide(audio, codebooks, state, counts)
-        most = self.plans.most_tokens(codebooks, audio.shape[1], exactly=counts is None and planned is None)
+        plans = self.plans.up_to(codebooks)[-1 if counts is None and planned is None else 0 :]
         coder = self._coder(F.pad(analysis.tokens, (0, codebooks - analysis.tokens.shape[-1])), counts, beam)
         plan = self.plans.chosen(coder.counts if planned is None else planned)
-        result = self._code(
-            analysis.guide, coder, most, state, analysis, plan, audio[..., : -2 * self.margin]
-        )
+        result = self._code(analysis.guide, coder, plans, state, analysis, plan, audio)
         target, error = result.envelopes.target, result.envelopes.error
         assert target is not None and error is not None
         return Encoding(coder.tokens, analysis, target, error, result.rounds), result
@@ -142,13 +158,29 @@ class ClosedLoopModel(SpectralModel):
         counts: Tensor | None = None,
         latent: Tensor | None = None,
     ) -> Tensor:
-        coder = self._coder(tokens, counts)
-        guide = self.decode_guide(coder.tokens, channels, state, counts, latent)
-        most = self.plans.most_tokens(tokens.shape[-1], channels)
-        return self.synthesise(self._code(guide, coder, most, state), state)
+        return self.synthesise(self.read(tokens, channels, state, counts, latent), state)[0]
 
-    def synthesise(self, result: Pass, state: StreamingState) -> Tensor:
-        return self.shaper.shaped(result.spectrum, result.gain, state.of("shaper")).clamp(-MAX_PEAK, MAX_PEAK)
+    def read(
+        self,
+        tokens: Tensor,
+        channels: int,
+        state: StreamingState,
+        counts: Tensor | None = None,
+        latent: Tensor | None = None,
+        plans: Sequence[int] | None = None,
+    ) -> Pass:
+        """The decoder's pass. Knowing which `plans` the frames can have saves work."""
+        coder = self._coder(tokens, counts)
+        return self._code(
+            self.decode_guide(coder.tokens, channels, state, counts, latent), coder, plans, state
+        )
+
+    def synthesise(self, result: Pass, state: StreamingState) -> tuple[Tensor, Pitch]:
+        audio = self.shaper.shaped(result.spectrum, result.gain, state.of("shaper"))
+        audio, pitch = self.post_filter(audio, result.unfiltered, state.of("post_filter"))
+        attacks, level = result.envelopes.attacks, result.guide.level
+        audio = without_pre_echo(audio, attacks, level, self.latency, state.of("attacks"))
+        return audio.clamp(-MAX_PEAK, MAX_PEAK), pitch
 
     def _coder(self, tokens: Tensor, counts: Tensor | None, beam: int = 1) -> FrameTokens:
         counts = torch.full_like(tokens[..., 0], tokens.shape[-1]) if counts is None else counts
@@ -158,18 +190,27 @@ class ClosedLoopModel(SpectralModel):
         self,
         guide: Guide,
         coder: FrameTokens,
-        most: list[int],
+        plans: Sequence[int] | None,
         state: StreamingState,
         analysis: Analysis | None = None,
         plan: Tensor | None = None,
-        source: Tensor | None = None,
+        audio: Tensor | None = None,
     ) -> Pass:
         """Every token after the guide's. Only the encoder has the last three arguments."""
-        envelopes = self._code_envelopes(guide.prior, coder, analysis)
+        envelopes = self._code_envelopes(guide.prior, coder, state, analysis, audio)
         level, channels = guide.level, envelopes.active.shape[1]
         # The next token names the plan. Without that token, both ends take the usual one.
         named = self.plans.labels.read(coder.peek())
         plan = named if plan is None else plan.where(coder.left > 0, named)
+        # Generated tokens may name a plan that has no use for so many.
+        coder.counts = coder.counts.minimum(self.plans.most[plan])
+        if plans is None:  # A GPU would have to wait for the values, and a graph must serve any.
+            plans = (
+                plan.unique().tolist()
+                if plan.is_cpu and not torch.compiler.is_exporting()
+                else self.plans.up_to()
+            )
+        most = self.plans.most_tokens(coder.tokens.shape[-1], channels, plans)
         tokens, allowed = self.plans.parts(plan, channels), self.plans.labels.allowed(plan)
         prior, second_error = envelopes.prior, None
         if most[0]:
@@ -187,10 +228,11 @@ class ClosedLoopModel(SpectralModel):
             guide, envelopes, prior, coder, tokens[..., 1:-1], most[1:-1], [allowed], state
         )
         # Seeded by the tokens, the noise is what the encoder measured wherever decoding begins.
-        noise, audible = self.noise(channels, coder.digest()), level.audible * envelopes.active
-        audio = self.sample(posterior, prior, noise, level, audible, state)
-        spectrum, gain, errors = self.shaper(
-            audio,
+        seeds, audible = coder.digest() + guide.lost_for, level.audible * envelopes.active
+        source = None if audio is None else audio[..., : -2 * self.margin]
+        decoded = self.sample(posterior, prior, self.noise(channels, seeds), level, audible, state)
+        spectrum, gain, hidden, errors = self.shaper(
+            decoded,
             hidden,
             prior.ripple,
             openness,
@@ -202,10 +244,18 @@ class ClosedLoopModel(SpectralModel):
             state.of("shaper"),
             source,
         )
-        return Pass(spectrum, gain, envelopes, second_error, rounds, errors)
+        unfiltered = Unfiltered(hidden, openness, level, audible, coder.counts, seeds)
+        return Pass(guide, spectrum, gain, unfiltered, envelopes, second_error, rounds, errors)
 
-    def _code_envelopes(self, prior: Prior, coder: FrameTokens, analysis: Analysis | None) -> Envelopes:
-        """The envelope tokens, which also count the peaks and name the speakers, and the peak tokens."""
+    def _code_envelopes(
+        self,
+        prior: Prior,
+        coder: FrameTokens,
+        state: StreamingState,
+        analysis: Analysis | None,
+        audio: Tensor | None,
+    ) -> Envelopes:
+        """The envelope tokens, which also name the speakers and announce peaks or an attack; then those."""
         channels = prior.hidden.shape[1]
         bits = 2 ** torch.arange(channels, device=coder.counts.device)[:, None]
         speakers, allowed = torch.ones_like(coder.counts), []
@@ -216,19 +266,26 @@ class ClosedLoopModel(SpectralModel):
                 sounding = (bits * (analysis.speaker_power.mean(-1) > SILENT_SPEAKER)).sum(1)
                 speakers = sounding.where(coder.left > 1, speakers)
                 allowed = [labels.allowed(speakers)]
+            speakers, _ = held(speakers, coder.counts, state.of("speakers"))
         active = (speakers[:, None] // bits % 2).float()
         prior, live = prior.given(active[..., None, None])
 
-        found, count = None, self.peaks.labels.read(coder.peek())
+        found, label, attack = None, self.extra_labels.read(coder.peek()), self.peaks.most + 1
         if analysis:
-            found, count = self.peaks.find(power_of(analysis.spectrum), prior)
-            count = count * (coder.left > 0)
-            allowed = [self.peaks.labels.allowed(count), *allowed]
+            assert audio is not None
+            found, label = self.peaks.find(power_of(analysis.spectrum), prior)
+            attacks, sharp = find_attacks(audio, analysis.guide.level)
+            sharp = sharp & (coder.left > TOKENS_TO_SPARE)
+            found = attacks[..., None].where(sharp[..., None], found)
+            label = label.where(~sharp, attack) * (coder.left > 0)
+            allowed = [self.extra_labels.allowed(label), *allowed]
         # The envelope's error is what the peaks leave, so they are read first.
-        stages = self.envelope.stages
+        stages, count = self.envelope.stages, label.where(label < attack, 1)
         coder.skip(stages)
         sent = coder.sent(count, self.peaks.most)
-        prior, at_peaks = self.peaks(prior, coder.exchange(sent, found), sent)
+        extra = coder.exchange(sent, found)
+        prior, at_peaks = self.peaks(prior, extra, sent & (label < attack)[..., None])
+        attacks = extra[..., 0].where(sent[..., 0] & (label == attack), -1)
         coder.skip(-stages)
 
         target = prior.rotated(analysis.spectrum) if analysis else None
@@ -237,7 +294,7 @@ class ClosedLoopModel(SpectralModel):
         code = partial(coder.code, wanted=wanted, stages=range(stages), allowed=allowed)
         prior = self.envelope(prior, code, error, live)
         coder.skip(count)
-        return Envelopes(prior, active, live, count, at_peaks, target, error)
+        return Envelopes(prior, active, live, count, attacks, at_peaks, target, error)
 
     def _code_detail(
         self,
@@ -254,7 +311,7 @@ class ClosedLoopModel(SpectralModel):
         whole, bins = len(self.refiners), self.config.coded_bins
         # Peaks take their tokens from the whole rounds, the last first. The first keeps one for the plan.
         index = torch.arange(tokens.shape[-1], device=tokens.device)
-        taken = (envelopes.peaks[..., None] + index) // whole * (index < whole)
+        taken = (envelopes.extra_tokens[..., None] + index) // whole * (index < whole)
         tokens = (tokens - taken).maximum((index == 0).long())
         to_come = tokens.sum(-1, keepdim=True) - tokens.cumsum(-1) + tokens
         planned = to_come.minimum(self.loop.horizon * tokens).clamp(min=1)
@@ -275,7 +332,13 @@ class ClosedLoopModel(SpectralModel):
                 revised, _ = self.group_tracker(posterior, history)
                 posterior = revised.where(per_frame(coder.left.minimum(wanted) > 0), posterior)
             elif number:
-                posterior, history = self.trackers[number - 1](posterior, state.of("trackers").of(number))
+                tracker, memory = self.trackers[number - 1], state.of("trackers").of(number)
+                if number == 1:
+                    posterior = posterior.updated(
+                        guide.focus, tracker(posterior.within(guide.focus), memory)[0]
+                    )
+                else:
+                    posterior, history = tracker(posterior, memory)
                 posterior, hidden = self._refined(number - 1, posterior, hidden, guide, state)
             round_, posterior = self._code_round(
                 number,
@@ -290,7 +353,7 @@ class ClosedLoopModel(SpectralModel):
             )
             rounds.append(round_)
 
-        openness = self.shaper.openness(posterior)
+        openness = self.shaper.openness(posterior, prior.angle)
         posterior, _ = self.trackers[-1](posterior, state.of("trackers").of(whole))
         finished, hidden = self._refined(whole - 1, posterior, hidden, guide, state)
         return finished, hidden, rounds, openness

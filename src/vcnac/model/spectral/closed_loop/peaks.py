@@ -12,15 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vcnac.dsp.rates import TOKEN_BITS
-from vcnac.model.config import ModelConfig
+from vcnac.model.config import ClosedLoopConfig, ModelConfig
 from vcnac.model.layers import exp
-from vcnac.model.spectral.closed_loop.plans import Labels
 from vcnac.model.spectral.guide import Prior
-from vcnac.model.spectral.panning import MID_SIDE, interleaved, is_left_right, pairs_of
+from vcnac.model.spectral.panning import rotated_power
 from vcnac.model.spectral.transforms import BINS
 
-LEVELS, LOUDEST, STEP = 6, -0.5, 1.6
-"""A peak's log share of the frame's power falls from `LOUDEST` in steps of 7 dB."""
 SKIRT = 2
 """Bins to each side over which the MDCT spreads a tone."""
 
@@ -29,11 +26,10 @@ LOW_MISS, HIGH_MISS, WEAK_PENALTY, STRONG_SHARE, LEAST_SHARE = 3.5, 1.6, 1.5, 0.
 
 
 class Peaks(nn.Module):
-    def __init__(self, config: ModelConfig, most: int) -> None:
+    def __init__(self, config: ModelConfig, loop: ClosedLoopConfig) -> None:
         super().__init__()
-        self.bins, self.focus_bins, self.most = config.coded_bins, config.focus_bins, most
-        self.labels = Labels(most + 1, usual=0, codewords_each=64)
-        """How many there are travels in an envelope token."""
+        self.bins, self.focus_bins, self.most = config.coded_bins, config.focus_bins, loop.max_peaks
+        self.levels, self.loudest, self.step = loop.peak_levels, loop.loudest_peak, loop.peak_step
 
     @torch.no_grad()
     def find(self, power: Tensor, prior: Prior) -> tuple[Tensor, Tensor]:
@@ -43,7 +39,7 @@ class Peaks(nn.Module):
             x = F.pad(torch.add(*x[..., : self.bins].unbind(-2)), (1, 1))
             return (x[..., :-2] + x[..., 1:-1]).add_(x[..., 2:]).mul_(0.5 / BINS)
 
-        actual, expected = share(power), share(_crossed(exp(prior.log_variance), prior.angle))
+        actual, expected = share(power), share(rotated_power(exp(prior.log_variance), prior.angle))
         summit = actual >= F.max_pool1d(actual.flatten(1, 2), 2 * SKIRT + 1, 1, SKIRT).view_as(actual)
         bins = torch.arange(self.bins, device=power.device)
         log_share = actual.clamp(min=1e-12).log_()
@@ -55,35 +51,26 @@ class Peaks(nn.Module):
         miss += WEAK_PENALTY * (log_share - math.log(STRONG_SHARE)).clamp_(max=0)
         miss = miss.where(summit & (actual > LEAST_SHARE), 0).transpose(1, 2).flatten(-2)
         worst, where = miss.topk(self.most)
-        step = (LOUDEST - log_share.transpose(1, 2).flatten(-2).gather(-1, where)) / STEP
+        step = (self.loudest - log_share.transpose(1, 2).flatten(-2).gather(-1, where)) / self.step
         places = self._places(power.shape[1])
         place = where // self.bins * places + (2 * (where % self.bins) + 1) * places // (2 * self.bins)
-        return place * LEVELS + step.round().clamp(0, LEVELS - 1).long(), (worst > 0).sum(-1)
+        return place * self.levels + step.round().clamp(0, self.levels - 1).long(), (worst > 0).sum(-1)
 
     def forward(self, prior: Prior, tokens: Tensor, sent: Tensor) -> tuple[Prior, Tensor]:
         """The prior with at least the variance that the peaks call for, and 1 for their coefficients."""
         channels, device = prior.hidden.shape[1], tokens.device
         places = self._places(channels)
-        place, width = tokens // LEVELS, -(-self.bins // places) + 2 * SKIRT
+        place, width = tokens // self.levels, -(-self.bins // places) + 2 * SKIRT
         first = place % places * self.bins // places - SKIRT
         bins = (first[..., None] + torch.arange(width, device=device)).clamp(0, BINS - 1)
         # The few tokens past the last speaker's are never found, but must decode.
         where = (place // places % channels)[..., None] * BINS + bins
-        variance = exp(LOUDEST - STEP * (tokens % LEVELS).float()) * (BINS / width) * sent
+        variance = exp(self.loudest - self.step * (tokens % self.levels).float()) * (BINS / width) * sent
         floor = variance.new_zeros(*tokens.shape[:2], channels * BINS)
         floor = floor.scatter_add(-1, where.flatten(-2), variance.repeat_interleave(width, -1))
-        floor = _crossed(floor.unflatten(-1, (channels, 1, BINS)).transpose(1, 2), prior.angle.detach())
+        floor = rotated_power(floor.unflatten(-1, (channels, 1, BINS)).transpose(1, 2), prior.angle.detach())
         log_variance = prior.log_variance.maximum(floor.clamp(min=1e-12).log())
         return replace(prior, log_variance=log_variance), (floor[..., : self.bins] * 100).clamp(max=1)
 
     def _places(self, channels: int) -> int:
-        return 2**TOKEN_BITS // (LEVELS * channels)
-
-
-def _crossed(power: Tensor, angle: Tensor) -> Tensor:
-    """The power of independent channels after they are rotated by `angle`, in either direction."""
-    if power.shape[1] == 1:
-        return power
-    first, second = pairs_of(power)
-    moved = ((MID_SIDE + angle) * is_left_right(first)).sin().square()
-    return interleaved(torch.lerp(first, second, moved), torch.lerp(second, first, moved))
+        return 2**TOKEN_BITS // (self.levels * channels)

@@ -1,6 +1,6 @@
 """Which of a frame's tokens say what, in a closed-loop model.
 
-    guide | envelope | peaks | second envelope | rounds of detail | gains
+    guide | envelope | peaks or an attack | second envelope | rounds of detail | gains
 
 The gains must come last at every rate, so a frame's plan says where its detail ends. The plan travels in the
 tokens, so that a frame still decodes when it is cut short.
@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor, nn
 
-from vcnac.dsp.rates import DEFAULT_CODEBOOKS, TOKEN_BITS
+from vcnac.dsp.rates import TOKEN_BITS
 from vcnac.model.config import ClosedLoopConfig, ModelConfig
 from vcnac.model.layers import exp
 from vcnac.model.spectral.codebooks import ROWS, DetailCodebooks
@@ -31,9 +31,13 @@ class Labels(nn.Module):
 
     table: Tensor
 
-    def __init__(self, values: int, usual: int, codewords_each: int) -> None:
+    def __init__(self, codewords: Sequence[int]) -> None:
+        """How many each value owns. The usual one has 0 here, and gets the rest."""
         super().__init__()
-        others = torch.tensor([v for v in range(values) if v != usual]).repeat_interleave(codewords_each)
+        usual, others = (
+            codewords.index(0),
+            torch.arange(len(codewords)).repeat_interleave(torch.tensor(codewords)),
+        )
         table = torch.full((CODEWORDS,), usual)
         # An odd stride scatters them over the rows. Token 0, which stands for none, keeps the usual value.
         table[(1 + torch.arange(len(others))) * 1237 % CODEWORDS] = others
@@ -72,6 +76,7 @@ class Plans(nn.Module):
 
     fewest: Tensor
     totals: Tensor
+    most: Tensor
     tokens: Tensor
 
     def __init__(self, config: ModelConfig, loop: ClosedLoopConfig) -> None:
@@ -89,8 +94,10 @@ class Plans(nn.Module):
             max(before + 1, total - gains // 2)
             for (before, total), gains in zip(pairwise(self._totals), loop.mono_gain_tokens[1:], strict=True)
         ]
+        self._most = [total - 1 for total in self._totals[1:]] + [self._totals[-1]]
+        self.register_buffer("most", torch.tensor(self._most), persistent=False)
         self.register_buffer("fewest", torch.tensor(self._fewest), persistent=False)
-        self.labels = Labels(len(self._totals), self._plan_for(DEFAULT_CODEBOOKS), codewords_each=36)
+        self.labels = Labels(loop.plan_codewords)
         self.register_buffer("totals", torch.tensor(self._totals), persistent=False)
         self.register_buffer("tokens", torch.tensor(self._tables), persistent=False)
 
@@ -102,17 +109,19 @@ class Plans(nn.Module):
         """Plans [batch, frames] to tokens [batch, frames, parts]."""
         return self.tokens[LAYOUT_NUMBERS[channels]][plan]
 
-    def most_tokens(self, width: int, channels: int, exactly: bool = False) -> list[int]:
-        """The most that each of those parts can get of `width` tokens; or of `exactly` that many.
+    def up_to(self, count: int | None = None) -> range:
+        """The plans for frames of at most so many tokens, or all plans."""
+        return range(len(self._totals) if count is None else self._plan_for(count) + 1)
+
+    def most_tokens(self, width: int, channels: int, plans: Sequence[int]) -> list[int]:
+        """The most that each of those parts can get of `width` tokens, in any of these `plans`.
 
         Loops run to these bounds and mask the rest, so that the work does not depend on the tokens' values.
         """
-        plans = [self._plan_for(width)] if exactly else range(len(self._totals))
         held = []
         for plan in plans:
             *rounds, _ = self._tables[LAYOUT_NUMBERS[channels]][plan]
-            last = self._totals[plan + 1] - 1 if plan + 1 < len(self._totals) else self._totals[plan]
-            ends = [*accumulate(rounds, initial=self.first), last]
+            ends = [*accumulate(rounds, initial=self.first), self._most[plan]]
             held.append([min(stop, width) - min(start, width) for start, stop in pairwise(ends)])
         return [max(column) for column in zip(*held, strict=True)]
 
