@@ -109,14 +109,15 @@ def draw_batch(
     rng = np.random.default_rng([config.seed, step])
     batch = TrainingBatch(torch.from_numpy(audio).float())
     other_rate = rng.random() < config.other_rates
+    others = LAYOUTS[:choice] + LAYOUTS[choice + 1 :]
     if config.model.closed_loop:
         batch = _with_counts(batch, rng, config.frames, most_codebooks if other_rate else None)
         # The other layout follows from the width, which would otherwise double the kinds of batch.
-        others = LAYOUTS[:choice] + LAYOUTS[choice + 1 :]
         return replace(batch, other_layout=others[(batch.codebooks == USUAL_WIDTH) == (choice == 2)])
     if other_rate:  # Short prefixes differ most from each other, so they are drawn most often.
         batch.codebooks = min(most_codebooks, 1 + int(rng.random() ** 2 * most_codebooks * 1.1))
-    others = LAYOUTS[:choice] if choice and rng.random() < 0.8 else LAYOUTS[:choice] + LAYOUTS[choice + 1 :]
+    if choice and rng.random() < 0.8:
+        others = LAYOUTS[:choice]
     return replace(batch, other_layout=others[-1] if rng.random() < 0.5 else others[0])
 
 

@@ -90,9 +90,8 @@ def _closed_loop(model: ClosedLoopModel, audio: Tensor, codebooks: int, batch: T
         expected = model.second_envelope.log_variance(result.envelopes.prior)
         doubt = doubt + _gaussian_nll(result.second_envelope_error, expected) / 2
     whole, grouped = encoding.rounds[: len(model.refiners)], encoding.rounds[len(model.refiners) :]
-    rounds = (
-        whole + grouped[::3]
-    )  # One network serves all the grouped rounds, and a few are enough to teach it.
+    # One network serves all the grouped rounds, and a few are enough to teach it.
+    rounds = whole + grouped[::3]
     terms = {
         "doubt": (doubt * result.envelopes.live).mean(),
         "code_length": _code_length(rounds, encoding) * len(rounds) / len(whole),

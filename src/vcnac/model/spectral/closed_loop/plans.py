@@ -34,10 +34,8 @@ class Labels(nn.Module):
     def __init__(self, codewords: Sequence[int]) -> None:
         """How many each value owns. The usual one has 0 here, and gets the rest."""
         super().__init__()
-        usual, others = (
-            codewords.index(0),
-            torch.arange(len(codewords)).repeat_interleave(torch.tensor(codewords)),
-        )
+        usual = codewords.index(0)
+        others = torch.arange(len(codewords)).repeat_interleave(torch.tensor(codewords))
         table = torch.full((CODEWORDS,), usual)
         # An odd stride scatters them over the rows. Token 0, which stands for none, keeps the usual value.
         table[(1 + torch.arange(len(others))) * 1237 % CODEWORDS] = others

@@ -64,9 +64,8 @@ def pulse_train(hertz: Tensor, seeds: Tensor, state: StreamingState) -> Tensor:
     turned = turned + drift[..., None] / STEPS
     before = (first[..., None] + turned.cumsum(-1) - turned).flatten(2)
     time = torch.arange(PULSE_HOP, device=hertz.device).float()
-    start, end = (
-        (x + drift.repeat_interleave(STEPS, -1) / (STEPS * PULSE_HOP))[..., None] for x in (start, end)
-    )
+    detuning = drift.repeat_interleave(STEPS, -1) / (STEPS * PULSE_HOP)
+    start, end = (start + detuning)[..., None], (end + detuning)[..., None]
     pitch = torch.lerp(start, end, time / PULSE_HOP)
     cycles = before[..., None] + time * (start + pitch) / 2
     offset = _wrapped(cycles) * math.pi
