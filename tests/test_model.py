@@ -11,11 +11,9 @@ import vcnac
 from vcnac.model import weights
 from vcnac.model.config import stored_config
 from vcnac.model.shipped import FILE_NAME, shipped_path
-from vcnac.model.spectral.allocation import water_fill
-from vcnac.model.spectral.codebooks import DetailCodebooks
+from vcnac.model.spectral.detail import DetailCodebooks, water_fill
 from vcnac.model.spectral.header import Focus, choose_focus
-from vcnac.model.spectral.panning import rotate
-from vcnac.model.spectral.transforms import MDCT, ShortTime, mdst_from_mdct
+from vcnac.model.spectral.transforms import MDCT, ShortTime, mdst_from_mdct, rotate
 from vcnac.model.state import StreamingState
 from vcnac.storage.tensors import read_described, write_described
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vcnac.model.base import Model
 from vcnac.model.layers import exp
-from vcnac.model.spectral.codebooks import DetailCodebooks
+from vcnac.model.spectral.detail import DetailCodebooks
 from vcnac.model.spectral.open_loop import Detail, OpenLoopModel
 from vcnac.model.spectral.refiners import Posterior
 from vcnac.model.state import StreamingState

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from vcnac.dsp.distances import mel_distance
 from vcnac.model.base import Model
 from vcnac.model.spectral import SpectralModel
-from vcnac.model.spectral.panning import rotate
+from vcnac.model.spectral.transforms import rotate
 from vcnac.model.waveform import WaveformModel
 from vcnac.train.band_loss import BandLoss
 from vcnac.train.batches import TrainingBatch

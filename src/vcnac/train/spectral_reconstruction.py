@@ -15,9 +15,8 @@ from vcnac.model.spectral.envelope import QUIET
 from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.header import Level
 from vcnac.model.spectral.model import Analysis, Encoding
-from vcnac.model.spectral.panning import measure_panning, rotate
 from vcnac.model.spectral.refiners import Round
-from vcnac.model.spectral.transforms import log_power, power_of
+from vcnac.model.spectral.transforms import log_power, measure_panning, power_of, rotate
 from vcnac.model.state import StreamingState
 from vcnac.train.batches import TrainingBatch
 from vcnac.train.config import LossWeights

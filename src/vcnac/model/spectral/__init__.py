@@ -2,13 +2,11 @@
 
 `model.py` holds what they share, and the other files are their steps:
 
-    transforms  audio to MDCT coefficients and back; bands
+    transforms  audio to MDCT coefficients and back; bands; the rotation of left-right pairs
     header      level and focus ----------------------------------------> first token, upper bits
-    panning     the rotation of left-right pairs
     guide       branches -> fuse -> RVQ --------------------------------> guide tokens
                 prior <- branches <- split <-'
-    allocation  how many bits each coefficient gets
-    codebooks   the search and the decoding of envelope, detail and gain tokens
+    detail      bit allocation, and the codebooks of envelope, detail and gain tokens
     envelope    the prior's error in each band -------------------------> envelope tokens
     refiners    what improves the posterior between the rounds of ------> detail tokens
     texture     noise for what is left open, and predicted gains in time

@@ -13,11 +13,9 @@ from torch import Tensor, nn
 
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import Dense, Head, exp, normalised
-from vcnac.model.spectral.allocation import allocate_bits
-from vcnac.model.spectral.codebooks import DetailCodebooks
+from vcnac.model.spectral.detail import DetailCodebooks, allocate_bits
 from vcnac.model.spectral.guide import Prior
-from vcnac.model.spectral.panning import pair_mean
-from vcnac.model.spectral.transforms import BINS, SUBFRAMES, Bands
+from vcnac.model.spectral.transforms import BINS, SUBFRAMES, Bands, pair_mean
 
 PADDED_BANDS = 192
 """On a smaller grid, many codewords would coincide."""

@@ -9,28 +9,26 @@ from torch import Tensor, nn
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import CausalStack, Dense, Head
 from vcnac.model.spectral.header import LEVEL_FEATURES, Focus, Level
-from vcnac.model.spectral.panning import (
-    MID_SIDE,
-    interleaved,
-    is_left_right,
-    measure_panning,
-    pairs_of,
-    rotate,
-)
 from vcnac.model.spectral.transforms import (
     BIN_HERTZ,
     BINS,
     CELL_HOP,
     CELLS,
     MDCT,
+    MID_SIDE,
     SUBFRAMES,
     Bands,
     ShortTime,
     as_feature,
     bounded,
+    interleaved,
+    is_left_right,
     log_power,
+    measure_panning,
+    pairs_of,
     power_of,
     ripple_of,
+    rotate,
 )
 from vcnac.model.state import StreamingState
 

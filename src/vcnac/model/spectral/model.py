@@ -13,9 +13,8 @@ from vcnac.model.skeleton import ConcatenatingSkeleton, Skeleton
 from vcnac.model.spectral.envelope import Envelope
 from vcnac.model.spectral.guide import GuideDecoder, GuideEncoder, Prior
 from vcnac.model.spectral.header import LEVEL_CONTEXT, Focus, Level, choose_focus, held, measure_level
-from vcnac.model.spectral.panning import rotate
 from vcnac.model.spectral.refiners import Posterior, Round
-from vcnac.model.spectral.transforms import CELL_HOP, MDCT, bounded, power_of
+from vcnac.model.spectral.transforms import CELL_HOP, MDCT, bounded, power_of, rotate
 from vcnac.model.state import StreamingState
 
 

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import exp
-from vcnac.model.spectral.allocation import MaskingRule, allocate_bits
-from vcnac.model.spectral.codebooks import DetailCodebooks, Steps
+from vcnac.model.spectral.detail import DetailCodebooks, MaskingRule, Steps, allocate_bits
 from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.header import Focus, Level
 from vcnac.model.spectral.model import Encoding, Guide, SpectralModel

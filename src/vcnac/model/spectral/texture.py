@@ -7,7 +7,6 @@ from vcnac.model.config import ModelConfig
 from vcnac.model.layers import CausalStack, Dense, Head, normalised
 from vcnac.model.spectral.guide import CELL_BANDS
 from vcnac.model.spectral.header import Level
-from vcnac.model.spectral.panning import rotate
 from vcnac.model.spectral.transforms import (
     BINS,
     CELL_HOP,
@@ -18,6 +17,7 @@ from vcnac.model.spectral.transforms import (
     as_feature,
     log_power,
     ripple_of,
+    rotate,
 )
 from vcnac.model.state import StreamingState
 

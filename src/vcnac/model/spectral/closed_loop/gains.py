@@ -12,15 +12,22 @@ from torch import Tensor, nn
 
 from vcnac.model.config import ClosedLoopConfig, ModelConfig
 from vcnac.model.layers import QUICK, Dense, Head, exp
-from vcnac.model.spectral.allocation import allocate_bits
 from vcnac.model.spectral.closed_loop.plans import FrameTokens, per_frame
-from vcnac.model.spectral.codebooks import DetailCodebooks
+from vcnac.model.spectral.detail import DetailCodebooks, allocate_bits
 from vcnac.model.spectral.envelope import QUIET, dct
 from vcnac.model.spectral.header import Level
-from vcnac.model.spectral.panning import left_right_mean, rotate, rotated_power
 from vcnac.model.spectral.refiners import Posterior
 from vcnac.model.spectral.texture import KNEE_HERTZ, Shaper
-from vcnac.model.spectral.transforms import BINS, CELLS, SUBFRAMES, Bands, ripple_of
+from vcnac.model.spectral.transforms import (
+    BINS,
+    CELLS,
+    SUBFRAMES,
+    Bands,
+    left_right_mean,
+    ripple_of,
+    rotate,
+    rotated_power,
+)
 from vcnac.model.state import StreamingState
 
 BLOCK_BANDS = 12

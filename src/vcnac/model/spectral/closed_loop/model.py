@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from vcnac.dsp.rates import DEFAULT_CODEBOOKS
 from vcnac.dsp.samples import MAX_PEAK
 from vcnac.model.config import ModelConfig
-from vcnac.model.spectral.allocation import MaskingRule, allocate_bits
 from vcnac.model.spectral.closed_loop.attacks import find_attacks, without_pre_echo
 from vcnac.model.spectral.closed_loop.gains import CodedShaper, GainErrors
 from vcnac.model.spectral.closed_loop.peaks import Peaks
@@ -28,7 +27,7 @@ from vcnac.model.spectral.closed_loop.plans import (
 )
 from vcnac.model.spectral.closed_loop.post_filter import PostFilter, Unfiltered
 from vcnac.model.spectral.closed_loop.pulses import Pitch
-from vcnac.model.spectral.codebooks import DetailCodebooks
+from vcnac.model.spectral.detail import DetailCodebooks, MaskingRule, allocate_bits
 from vcnac.model.spectral.envelope import Envelope
 from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.header import HOLD_FRAMES, held

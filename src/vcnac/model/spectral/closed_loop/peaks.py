@@ -15,8 +15,7 @@ from vcnac.dsp.rates import TOKEN_BITS
 from vcnac.model.config import ClosedLoopConfig, ModelConfig
 from vcnac.model.layers import exp
 from vcnac.model.spectral.guide import Prior
-from vcnac.model.spectral.panning import rotated_power
-from vcnac.model.spectral.transforms import BINS
+from vcnac.model.spectral.transforms import BINS, rotated_power
 
 SKIRT = 2
 """Bins to each side over which the MDCT spreads a tone."""

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from vcnac.dsp.rates import TOKEN_BITS
 from vcnac.model.config import ClosedLoopConfig, ModelConfig
 from vcnac.model.layers import exp
-from vcnac.model.spectral.codebooks import ROWS, DetailCodebooks
+from vcnac.model.spectral.detail import ROWS, DetailCodebooks
 
 CODEWORDS = 2**TOKEN_BITS // 2
 """A codeword and its negative carry the same label."""

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from vcnac.dsp.rates import FRAME_RATE
 from vcnac.model.layers import QUICK, Head, exp
 from vcnac.model.spectral.guide import HIGHEST_HERTZ, LOWEST_HERTZ, PITCHES
-from vcnac.model.spectral.panning import left_right_mean
+from vcnac.model.spectral.transforms import left_right_mean
 from vcnac.model.state import StreamingState
 
 STEPS = 4
