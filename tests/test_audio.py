@@ -13,8 +13,9 @@ import pytest
 import soundfile
 
 from vcnac.audio import AudioReader, AudioWriter, FileFormat, ReadOptions, find_audio, read_audio, write_audio
-from vcnac.audio.stems import StemReader, stem_paths
+from vcnac.files.stems import StemReader, stem_paths
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, ChannelCountError, layout_named
+from vcnac.metadata.reading import read_metadata
 
 RATE = 48_000
 
@@ -62,6 +63,11 @@ def every_way(path, data):
 def read(source, **options):
     with AudioReader(source, ReadOptions(**options)) as reader:
         return np.concatenate(list(reader.blocks(0.3)), axis=1), reader
+
+
+def tags_of(path):
+    with AudioReader(path) as reader:
+        return read_metadata(reader).tags
 
 
 @pytest.mark.parametrize("suffix", [".wav", ".flac"])
@@ -210,13 +216,13 @@ def test_a_track_can_be_chosen(tmp_path):
 )
 def test_tags_of_the_recording_are_read_and_those_of_the_file_are_not(tmp_path, name, codec):
     tags = {"title": "夜の歌", "artist": "Zoë"}
-    assert read(save(tmp_path / name, codec, (tones(2), "stereo"), tags=tags))[1].tags == tags
+    assert tags_of(save(tmp_path / name, codec, (tones(2), "stereo"), tags=tags)) == tags
 
 
 def test_tags_in_the_windows_encoding(tmp_path):
     path = save(tmp_path / "a.wav", "pcm_s16le", (tones(1), "mono"), tags={"title": "Cafe"})
     path.write_bytes(path.read_bytes().replace(b"Cafe", b"Caf\xe9"))
-    assert read(path)[1].tags == {"title": "Café"}
+    assert tags_of(path) == {"title": "Café"}
 
 
 @pytest.mark.parametrize("shift", [0, 8])
@@ -486,8 +492,8 @@ def test_cover_art_is_passed_over(tmp_path):
     frames = {b"TIT2": b"\0Song", b"APIC": b"\0image/jpeg\0\3\0\xff\xd8" + b"\xff\xfb\x90\0" * 9}
     tag = b"".join(name + struct.pack(">IH", len(body), 0) + body for name, body in frames.items())
     path.write_bytes(b"ID3\3\0\0" + struct.pack(">I", len(tag)) + tag + path.read_bytes())
-    audio, reader = read(path)
-    assert (audio.shape, reader.tags) == ((2, RATE), {"title": "Song"})
+    audio = read(path)[0]
+    assert (audio.shape, tags_of(path)) == ((2, RATE), {"title": "Song"})
     np.testing.assert_array_equal(audio, plain)
 
 

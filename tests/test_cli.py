@@ -22,6 +22,7 @@ from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_
 from vcnac.cli import jobs
 from vcnac.files import DecodeOptions, decode_file, encode_file, job, read_codes
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, layout_named, mix_matrix
+from vcnac.metadata.reading import read_metadata
 from vcnac.metadata.writing import MAX_TAGS_WRITTEN
 from vcnac.model.shipped import SHIPPED
 from vcnac.runtime import threads
@@ -149,7 +150,7 @@ def test_tags_survive_unless_dropped(run, tmp_path):
     for name in ("b.wav", "b.flac"):
         run(f"decode a.vcn -o {name}")
         with AudioReader(tmp_path / name) as reader:
-            assert reader.tags == tags
+            assert read_metadata(reader).tags == tags
     run("encode a.wav --no-tags --force")
     assert json.loads(run("info a.vcn --json")[0])["tags"] == {}
 
@@ -618,7 +619,8 @@ def test_of_a_flood_of_tags_the_usual_ones_are_written(run, codec, tmp_path):
         writer.finish(320)
     assert "2000 of its 70001 tags" in run("decode a.vcn -o a.flac")[1]
     with AudioReader(tmp_path / "a.flac") as reader:
-        assert (len(reader.tags), reader.tags["title"]) == (MAX_TAGS_WRITTEN, "Étude")
+        written = read_metadata(reader).tags
+    assert (len(written), written["title"]) == (MAX_TAGS_WRITTEN, "Étude")
     assert json.loads(run("info a.vcn --json")[0])["tags"] == tags
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from io import BufferedReader
 from itertools import chain, repeat
 
-from vcnac.audio.tags import B_FORMAT_GUID
 from vcnac.errors import DamagedFileError
 
 ASF = b"0&\xb2u\x8ef"
@@ -26,7 +25,7 @@ class Findings:
 
     def __init__(self, recover: bool) -> None:
         self.warnings: list[str] = []
-        self.packets_end, self.is_b_format = 0, False  # The end is in bytes.
+        self.packets_end, self.wav_header = 0, b""  # The end is in bytes.
         self._refusals: list[str] = []
         self._damage = self.warnings if recover else self._refusals
 
@@ -51,7 +50,7 @@ class Extent:
     def read_header(self, file: BufferedReader) -> bytes:
         """What has to be read beyond `start` to know `end`, from the first byte on."""
         header, self.end = _wav_header(file) if self.is_wav else (b"", self.end)
-        self._findings.is_b_format = B_FORMAT_GUID in header
+        self._findings.wav_header = header
         return header
 
     @property

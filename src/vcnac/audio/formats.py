@@ -5,8 +5,8 @@ from typing import Self
 
 import av
 
-from vcnac.audio.tags import ffmpeg_layout
 from vcnac.layouts import Kind, Layout, layout_named
+from vcnac.layouts.labels import ffmpeg_layout
 
 # Each format's depths and FFmpeg's encoder for them. The first depth, the default, loses the least.
 _LOSSLESS = {

@@ -16,10 +16,10 @@ from vcnac.audio.demuxing import open_parts
 from vcnac.audio.extent import Findings
 from vcnac.audio.gaps import GapFiller
 from vcnac.audio.length import StatedLength
-from vcnac.audio.tags import read_tags, take_label
 from vcnac.dsp.samples import regroup
-from vcnac.layouts import Kind, Layout, layout_named
-from vcnac.layouts.mixing import speaker_map, stored_layout
+from vcnac.layouts import Layout
+from vcnac.layouts.labels import stored_layout
+from vcnac.layouts.mixing import speaker_map
 from vcnac.layouts.names import check_layout_name
 from vcnac.storage.paths import can_seek
 
@@ -63,12 +63,9 @@ class AudioReader(AbstractContextManager["AudioReader"]):
             decoder = self.stream.codec_context
             self._channels = decoder.channels
             self.sample_rate: int = decoder.sample_rate
-            self.tags = read_tags(self.container, self.stream)
             speakers = tuple(each.name for each in decoder.layout.channels)
-            found = take_label(self.tags, self.container.format.name, speakers)
-            if self._findings.is_b_format and self._channels > 2:
-                found = layout_named(Kind.B_FORMAT, self._channels)
-            found = found or stored_layout(decoder.layout.name, speakers)
+            labels = self.container.format.name, self.container.metadata, self._findings.wav_header
+            found = stored_layout(decoder.layout.name, speakers, *labels)
             self.layout, self._matrix = speaker_map(
                 found, options.layout, options.film_order, options.downmix
             )

@@ -9,8 +9,8 @@ import numpy as np
 
 from vcnac.audio.formats import FileFormat
 from vcnac.audio.proxies import Outlet
-from vcnac.audio.tags import as_b_format, label_tags
 from vcnac.layouts import Kind, Layout
+from vcnac.layouts.labels import as_b_format, label_tags
 
 _SAMPLE_FORMATS = {"float": "flt", "16": "s16", "24": "s32", "32": "s32"}
 _MUXER_OPTIONS = {"wav": {"rf64": "auto"}, "mp3": {"id3v2_version": "0"}, "m4a": {"brand": "M4A "}}

@@ -50,11 +50,11 @@ def decode(
     """
     from vcnac.audio import FileFormat
     from vcnac.audio.formats import FormatLayoutError
-    from vcnac.audio.stems import stem_paths
     from vcnac.cli.jobs import run
     from vcnac.cli.process import load_codec
     from vcnac.errors import DamagedFileError
     from vcnac.files import DecodeOptions, decode_file
+    from vcnac.files.stems import stem_paths
     from vcnac.layouts import ChannelCountError
     from vcnac.layouts.names import check_layout_name
     from vcnac.storage.paths import check_outputs

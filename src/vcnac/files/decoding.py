@@ -13,12 +13,12 @@ import numpy as np
 
 from vcnac import container
 from vcnac.audio import FileFormat
-from vcnac.audio.stems import stem_paths
 from vcnac.dsp.rates import FRAME_RATE, check_sample_rate, sample_count
 from vcnac.dsp.samples import excerpt, regroup
 from vcnac.files.edges import edit_edges, restored
 from vcnac.files.headroom import Level
 from vcnac.files.job import Progress, Report, as_path, check_not_input, file_steps, is_stored, open_output
+from vcnac.files.stems import stem_paths
 from vcnac.layouts import MONO, SURROUND, ChannelCountError, Kind, Layout, mix_matrix, output_layout
 from vcnac.metadata.comments import with_positions_from_tags
 from vcnac.metadata.contents import Metadata

@@ -12,7 +12,6 @@ import numpy as np
 
 from vcnac import container
 from vcnac.audio import AudioReader, ReadOptions
-from vcnac.audio.stems import StemReader, find_stems
 from vcnac.dsp.rates import DEFAULT_EFFORT, Rate
 from vcnac.dsp.samples import MAX_PEAK, TooLoudError
 from vcnac.files.edges import EdgeFader
@@ -28,6 +27,7 @@ from vcnac.files.job import (
     open_output,
 )
 from vcnac.files.origin import KEY, Origin
+from vcnac.files.stems import StemReader, find_stems
 from vcnac.metadata.contents import Metadata
 from vcnac.metadata.reading import read_metadata
 from vcnac.runtime.threads import one_ahead

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vcnac import container
-from vcnac.audio.stems import find_stems
+from vcnac.files.stems import find_stems
 
 KEY = "source"
 """In the header's details."""

@@ -1,6 +1,7 @@
 """What an audio's channels are. See docs/layouts.md.
 
 names       the layouts, and what they are called
+labels      how audio files say which they hold
 mixing      the gains that put a file's channels in order, and play one layout on another
 ambisonics  the geometry of sound fields
 groups      how any layout rides in mono, stereo and 5.1

@@ -10,7 +10,6 @@ from vcnac.layouts.names import (
     Kind,
     Layout,
     layout_named,
-    layout_of,
     layout_with,
 )
 
@@ -80,15 +79,6 @@ def _gains(speaker: str, target: Layout) -> np.ndarray:
 
 class UnknownChannelsError(ValueError):
     """A file's channels can be coded only once someone says what they are."""
-
-
-def stored_layout(name: str, speakers: tuple[str, ...]) -> Layout:
-    """The file's own layout and order, given FFmpeg's names for it and its channels."""
-    if len(speakers) <= 2:
-        return layout_of(len(speakers))
-    if all(speaker.startswith("AMBI") for speaker in speakers):
-        return layout_named(Kind.AMBISONIC, len(speakers))
-    return layout_of(len(speakers)) if "NONE" in speakers else Layout(name, speakers)
 
 
 def speaker_map(

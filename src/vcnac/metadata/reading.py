@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from vcnac.audio import AudioReader
 from vcnac.audio.gaps import SHORTEST_SECONDS
-from vcnac.audio.tags import read_tags, text_of
 from vcnac.metadata import id3, riff
 from vcnac.metadata.comments import with_positions_from_tags
 from vcnac.metadata.contents import MAX_POSITION, Chapter, Metadata
 from vcnac.metadata.pictures import is_picture, read_picture
+from vcnac.metadata.tags import read_tags, text_of
 
 _COUNTING_FROM_ZERO = ("matroska", "mov")
 
@@ -26,7 +26,9 @@ _COUNTING_FROM_ZERO = ("matroska", "mov")
 def read_metadata(reader: AudioReader) -> Metadata:
     """Call it before taking any audio. What cannot be kept adds to the reader's warnings."""
     container, stream, rate = reader.container, reader.stream, reader.sample_rate
-    found = _from_ffmpeg(container, reader.tags, reader.peek(_picture_count(container)), rate)
+    found = _from_ffmpeg(
+        container, read_tags(container, stream), reader.peek(_picture_count(container)), rate
+    )
     if re.search("[\udc80-\udcff]", "".join([*container.metadata.values(), *stream.metadata.values()])):
         reader.warnings.append("some of its tags are not UTF-8, and were read as Windows-1252")
     if container.format.name == "wav" and not reader.is_pipe:

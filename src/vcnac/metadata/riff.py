@@ -4,8 +4,8 @@ import io
 import struct
 from typing import BinaryIO
 
-from vcnac.audio.tags import repaired
 from vcnac.metadata.contents import Chapter, Loop, Metadata
+from vcnac.metadata.tags import repaired
 
 LARGEST = 2**32 - 1
 _MIDDLE_C = 60

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vcnac.audio.demuxing import find_audio
-from vcnac.audio.reader import AudioReader
+from vcnac.audio import AudioReader, find_audio
 from vcnac.errors import naming
 from vcnac.layouts import MONO, STEM_NAMES, SURROUND, stem_channel
 
