@@ -22,8 +22,9 @@ from vcnac.audio import AudioReader, AudioWriter, FileFormat, read_audio, write_
 from vcnac.cli import jobs
 from vcnac.files import DecodeOptions, decode_file, encode_file, job, read_codes
 from vcnac.layouts import LAYOUTS, MONO, STEREO, SURROUND, layout_named, mix_matrix
+from vcnac.metadata.contents import Metadata
 from vcnac.metadata.reading import read_metadata
-from vcnac.metadata.writing import MAX_TAGS_WRITTEN
+from vcnac.metadata.writing import MAX_TAGS_WRITTEN, TaggedWriter
 from vcnac.model.shipped import SHIPPED
 from vcnac.runtime import threads
 
@@ -141,10 +142,15 @@ def test_a_file_of_several_steps_has_no_seams(run, codec, monkeypatch, tmp_path)
     np.testing.assert_allclose(samples_of("b.wav"), whole, atol=1e-4)
 
 
+def write_tagged(path, tags):
+    file_format = FileFormat.named(path.suffix)
+    with path.open("wb") as file, TaggedWriter(file, 8000, MONO, file_format, Metadata(tags)) as writer:
+        writer.write(np.zeros((1, 80)))
+
+
 def test_tags_survive_unless_dropped(run, tmp_path):
     tags = {"title": "Étude\x1b[2J", "artist": "誰か"}
-    with (tmp_path / "a.wav").open("wb") as file, AudioWriter(file, 8000, MONO, FileFormat(), tags) as writer:
-        writer.write(np.zeros((1, 80)))
+    write_tagged(tmp_path / "a.wav", tags)
     run("encode a.wav")
     assert "title: Étude [2J" in run("info a.vcn")[0].decode()
     for name in ("b.wav", "b.flac"):
@@ -527,9 +533,7 @@ def test_the_command_names_the_option_that_helps_and_the_library_does_not(refuse
     soundfile.write("wide.wav", np.zeros((80, 8)), 8000)
     clip("cut.wav")
     (tmp_path / "cut.wav").write_bytes((tmp_path / "cut.wav").read_bytes()[:-4000])
-    flac, tags = FileFormat.named("flac"), {"lyrics": "la" * 600_000}
-    with (tmp_path / "tags.flac").open("wb") as file, AudioWriter(file, 8000, MONO, flac, tags) as writer:
-        writer.write(np.zeros((1, 80)))
+    write_tagged(tmp_path / "tags.flac", {"lyrics": "la" * 600_000})
     refuses("encode wide.wav --layout mono", "--layout names the channels")
     for name, option in {"cut.wav": "--recover", "tags.flac": "--no-tags"}.items():
         refuses(f"encode {name}", f"; {option}")

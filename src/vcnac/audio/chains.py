@@ -15,8 +15,7 @@ _PAGE = b"OggS\0"
 _PAGE_HEADER = 27
 _FIRST_PAGE = _PAGE + b"\2"
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-_TAG = re.compile(rb"ID3[\x02-\x04]\x00.[\x00-\x7f]{4}", re.DOTALL)
-_TAG_HEADER = 10
+_TAG = re.compile(rb"ID3[\x02-\x04]\x00.([\x00-\x7f]{4})", re.DOTALL)
 _AU = re.compile(rb"\.snd\0\0.{6}\0\0\0[\x01-\x1b]", re.DOTALL)
 _AU_HEADER = 16
 _MP3_FRAME = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
@@ -77,9 +76,9 @@ def _joined_pieces(file: BufferedReader, opening: re.Pattern[bytes]) -> Iterator
     """All of the input, each piece with its link's number. A tag opens a link only if a frame follows it."""
     number, has_audio, held = 0, False, b""
     while True:
-        if opening.match(held):
-            tag_size = _TAG_HEADER + sum(byte << 7 * place for place, byte in enumerate(held[9:5:-1]))
-            size = tag_size if opening is _TAG else _AU_HEADER
+        if found := opening.match(held):
+            stated = found[1] if opening is _TAG else b""
+            size = found.end() + sum(byte << 7 * place for place, byte in enumerate(stated[::-1]))
             held += file.read(max(0, size + 2 - len(held)))
             if has_audio and (opening is _AU or _MP3_FRAME.match(held, size)):
                 number, has_audio = number + 1, False

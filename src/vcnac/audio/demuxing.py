@@ -13,7 +13,6 @@ from av.container import InputContainer
 
 from vcnac.audio.chains import find_links, is_last_page, is_ogg_header
 from vcnac.audio.extent import ASF, BLOCK, Extent, Findings
-from vcnac.audio.proxies import Pipe
 from vcnac.storage.paths import can_seek, find_files
 
 Parts = Generator[InputContainer, None, None]
@@ -22,7 +21,6 @@ _START_BYTES = 128
 _TO_THE_END = {"ignore_length": "1"}
 # Left alone, FFmpeg studies 5 s of a WAV stream before giving any, though the header says it all.
 _LIVE_WAV = {"analyzeduration": "100000", "max_probe_packets": "4", **_TO_THE_END}
-_FLV = {"flv_full_metadata": "1"}  # It then gives the stated size.
 # Tags need not be UTF-8. PyAV 19, which Python 3.11 cannot have, keeps their bytes unasked.
 _TAG_BYTES: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__version__ < "19" else {}
 
@@ -34,8 +32,27 @@ _AUDIO = f"{_SOUND} {_FILM}".split()
 _NOT_WORTH_OPENING = ("csv", "jpeg", "jpg", "json", "npy", "parquet", "png", "tsv", "txt", "vcn")
 
 
+class _Pipe(io.RawIOBase):
+    """Pieces of bytes, as a file that cannot seek."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._unread = filter(None, pieces), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._unread or memoryview(next(self._pieces, b""))
+        count = min(len(buffer), len(piece))
+        buffer[:count], self._unread = piece[:count], piece[count:]
+        return count
+
+
 def open_media(media: Any, format: str | None = None, **options: str) -> InputContainer:
-    if not isinstance(media, str):  # Or FFmpeg would fetch whatever a playlist names.
+    options["flv_full_metadata"] = "1"  # It then gives the stated size.
+    if isinstance(media, Path):  # FFmpeg would take the start of a relative "take:1.wav" for a protocol.
+        media = str(media.absolute())
+    else:  # Or FFmpeg would fetch whatever a playlist names.
         options["protocol_whitelist"] = "none"
     return av.open(media, "r", format, container_options=options, **_TAG_BYTES)
 
@@ -63,13 +80,12 @@ def _stored(source: Path | BufferedReader, file: BufferedReader, start: bytes, f
     extent.read_header(file)
     file.seek(min(origin + (extent.end or end), end))
     goes_on = not extent.end or any(extent.audio_beyond(file, origin + extent.end - end))
-    options = _TO_THE_END if extent.is_wav and goes_on else _FLV if start.startswith(b"FLV") else {}
+    options = _TO_THE_END if extent.is_wav and goes_on else {}
     file.seek(origin)
     if len(sizes) > 1:
         yield from (open_media(io.BytesIO(file.read(size))) for size in sizes)
         return
-    # FFmpeg would take the start of a relative "take:1.wav" for a protocol.
-    yield open_media(str(source.absolute()) if isinstance(source, Path) else file, **options)
+    yield open_media(source, **options)
     file.seek(origin + extent.used)
     extent.check_leftovers(extent.watch(iter(file.read1, b""), extent.used))
 
@@ -78,14 +94,13 @@ def _piped(pipe: BufferedReader, start: bytes, findings: Findings) -> Parts:
     extent = Extent(start, findings)
     # `read1` hands over what a pipe holds, without waiting for a full buffer.
     pieces = extent.watch(chain([start], iter(lambda: pipe.read1(BLOCK), b"")))
-    file: BufferedReader = BufferedReader(Pipe(pieces), BLOCK)
+    file: BufferedReader = BufferedReader(_Pipe(pieces), BLOCK)
     if links := find_links(file, start, findings):
         yield from (open_media(_seekable_if_short(link)) for link in links)
         return
     header = extent.read_header(file)
     rest = _up_to(extent.end - len(header), file, extent) if extent.end else iter(file.read1, b"")
-    options = _LIVE_WAV if extent.is_wav else _FLV if start.startswith(b"FLV") else {}
-    yield open_media(Pipe(chain([header], rest)), **options)
+    yield open_media(_Pipe(chain([header], rest)), **_LIVE_WAV if extent.is_wav else {})
     extent.check_leftovers(chain(rest, pieces))
 
 
@@ -96,12 +111,12 @@ def _up_to(left: int, file: BufferedReader, extent: Extent) -> Iterator[bytes]:
     yield from extent.audio_beyond(file, left)
 
 
-def _seekable_if_short(link: Iterator[bytes]) -> Pipe | io.BytesIO:
+def _seekable_if_short(link: Iterator[bytes]) -> _Pipe | io.BytesIO:
     """Vorbis of one page is cut to its length, which FFmpeg finds only if it can seek."""
     head = [next(link)]
     while is_ogg_header(head[-1]):
         head.append(next(link, b""))
-    return io.BytesIO(b"".join(chain(head, link))) if is_last_page(head[-1]) else Pipe(chain(head, link))
+    return io.BytesIO(b"".join(chain(head, link))) if is_last_page(head[-1]) else _Pipe(chain(head, link))
 
 
 def find_audio(folder: str | Path) -> list[Path]:
@@ -122,7 +137,7 @@ def is_audio(path: Path) -> bool:
 def count_tracks(path: Path) -> int:
     """0 for a file that cannot be read. Reading it will say why."""
     try:
-        with open_media(str(path.absolute())) as container:
+        with open_media(path) as container:
             return len(container.streams.audio)
     except (av.FFmpegError, ValueError):
         return 0

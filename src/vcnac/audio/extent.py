@@ -4,6 +4,7 @@ import re
 import struct
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from io import BufferedReader
 from itertools import chain, repeat
 
@@ -20,22 +21,19 @@ BLOCK = 2**16
 _SLOPPY_BYTES = 1024  # Some writers leave their own header out of the size.
 
 
+@dataclass
 class Findings:
     """Every stage of reading reports here."""
 
-    def __init__(self, recover: bool) -> None:
-        self.warnings: list[str] = []
-        self.packets_end, self.wav_header = 0, b""  # The end is in bytes.
-        self._refusals: list[str] = []
-        self._damage = self.warnings if recover else self._refusals
+    recover: bool
+    warnings: list[str] = field(default_factory=list)
+    wav_header: bytes = b""
+    packets_end: int = 0  # In bytes.
 
     def note_damage(self, problem: str) -> None:
-        """It does not raise, so that it is safe where FFmpeg is calling."""
-        self._damage.append(problem)
-
-    def check(self) -> None:
-        if self._refusals:
-            raise DamagedFileError(self._refusals[0])
+        if not self.recover:
+            raise DamagedFileError(problem)  # PyAV passes it up, also from where FFmpeg is calling.
+        self.warnings.append(problem)
 
 
 class Extent:
@@ -49,9 +47,9 @@ class Extent:
 
     def read_header(self, file: BufferedReader) -> bytes:
         """What has to be read beyond `start` to know `end`, from the first byte on."""
-        header, self.end = _wav_header(file) if self.is_wav else (b"", self.end)
-        self._findings.wav_header = header
-        return header
+        if self.is_wav:
+            self._findings.wav_header, self.end = _wav_header(file)
+        return self._findings.wav_header
 
     @property
     def used(self) -> int:

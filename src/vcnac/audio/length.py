@@ -9,77 +9,76 @@ from av.container import InputContainer
 from vcnac.audio.extent import Findings
 
 _EXACT_FORMATS = ("aiff", "au", "flac", "nistsphere", "tta", "wv")
+_FILM_FORMATS = ("asf", "avi", "flv", "mov")  # Their lengths count unfilled gaps, or other streams.
 _SLACK_SECONDS = 0.25  # Lossy formats count their encoder's start-up and padding.
 _UNKNOWN_AVI_FRAMES = 2**30
 
 
+def _stated_seconds(kind: str, container: InputContainer, stream: av.AudioStream) -> float:
+    """0 where FFmpeg's duration is only a guess from the bitrate."""
+    # An FLV that was written to a pipe has no size, and may state any duration.
+    if kind == "asf" or (kind == "flv" and container.metadata.get("filesize", "0") != "0"):
+        return (container.duration or 0) / av.time_base
+    if kind in ("avi", "caf"):
+        first = container.streams[0]  # An AVI's count is surest for its picture.
+        return first.frames * float(first.time_base or 0) * (first.frames != _UNKNOWN_AVI_FRAMES)
+    # An MP3 with a start delay has a header stating its length.
+    if kind not in (*_EXACT_FORMATS, "mov", "ogg") and not (kind == "mp3" and stream.start_time):
+        return 0
+    # FFmpeg gives Ogg Opus the time of its end for a duration, and a recorded broadcast starts late.
+    is_end = (kind, stream.codec_context.name) == ("ogg", "opus")
+    return ((stream.duration or 0) - (stream.start_time or 0) * is_end) * float(stream.time_base or 0)
+
+
 class StatedLength:
     def __init__(self, container: InputContainer, stream: av.AudioStream, findings: Findings) -> None:
-        kind, codec = container.format.name.partition(",")[0], stream.codec_context.name
-        self._kind, self._codec, self._stream, self._places = kind, codec, stream, set[int]()
-        self._findings, self._end, self._times = findings, 0.0, dict[int, int]()
-        self._container, self._last_packet = container, av.Packet()
-        # An AVI's count is surest for its first stream, the picture.
-        clock = container.streams[0] if kind == "avi" else stream
-        ticks = 0  # Elsewhere FFmpeg's duration is a guess from the bitrate.
-        if kind == "caf" or (kind == "avi" and clock.frames != _UNKNOWN_AVI_FRAMES):
-            ticks = clock.frames
-        # An MP3 with a start delay has a header stating its length.
-        elif kind in (*_EXACT_FORMATS, "mov", "ogg") or (kind == "mp3" and stream.start_time):
-            # FFmpeg gives Ogg Opus the time of its end for a duration, and a recorded broadcast starts late.
-            ticks = (stream.duration or 0) - (stream.start_time or 0) * ((kind, codec) == ("ogg", "opus"))
-        seconds = ticks * float(clock.time_base or 0)
-        # An FLV that was written to a pipe has no size, and may state any duration.
-        if kind == "asf" or (kind == "flv" and container.metadata.get("filesize", "0") != "0"):
-            seconds = (container.duration or 0) / av.time_base
-        self._stated = round(seconds * stream.codec_context.sample_rate)
+        self._kind, self._codec = container.format.name.partition(",")[0], stream.codec_context.name
+        self._container, self._stream, self._findings = container, stream, findings
+        self._stated = round(_stated_seconds(self._kind, container, stream) * stream.sample_rate)
+        self._end, self._times, self._places, self._last = 0.0, dict[int, int](), set[int](), av.Packet()
 
     def follow(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         """The track's packets, out of those of all streams."""
         for packet in packets:
+            is_own = packet.stream is self._stream
             if packet.size and packet.pos is not None:
                 self._findings.packets_end = max(self._findings.packets_end, packet.pos + packet.size)
-            if packet.dts is not None and (packet.stream is self._stream or self._kind != "mov"):
+            if self._kind in _FILM_FORMATS and packet.dts is not None and (is_own or self._kind != "mov"):
                 # A picture that states no duration stays as long as the one before it.
                 step = packet.duration or packet.dts - self._times.get(packet.stream_index, packet.dts)
                 self._times[packet.stream_index] = packet.dts
-                self._end = max(
-                    self._end, float((max(packet.dts, packet.pts or 0) + step) * (packet.time_base or 0))
-                )
-            if packet.stream is self._stream:
-                self._last_packet = packet if packet.size else self._last_packet
-                if packet.size and len(self._places) < 2:
+                origin = self._stream.start_time or 0 if self._kind == "mov" else 0
+                ticks = max(packet.dts, packet.pts or 0) + step - origin
+                self._end = max(self._end, ticks * float(packet.time_base or 0))
+            if is_own and packet.size:
+                self._last = packet
+                if len(self._places) < 2:
                     self._places.add(packet.pos or 0)
                 # FFmpeg mistimes Vorbis of one page and trims too much. A bare packet is not trimmed.
-                yield av.Packet(bytes(packet)) if packet.size and self._trims_vorbis else packet
+                yield av.Packet(bytes(packet)) if self._trims_vorbis else packet
+            elif is_own and packet.pts is None:  # The untimed empty one flushes the decoder.
+                yield packet
 
     def without_padding(self, pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         """FFmpeg delivers all of AAC's last frame. If more frames follow, the stated length was wrong."""
-        position = 0
-        held: list[np.ndarray] = []
+        position, held = 0, list[np.ndarray]()
         for piece in pieces:
             yield from held
             wanted = self._stated - position if self._codec == "aac" or self._trims_vorbis else 0
             position += piece.shape[1]
-            piece, *held = np.split(piece, [wanted] if 0 < wanted < piece.shape[1] else [], axis=1)
+            piece, *held = np.split(piece, [wanted], axis=1) if 0 < wanted < piece.shape[1] else [piece]
             yield piece
 
     def check(self, samples: int) -> None:
-        rate = self._stream.codec_context.sample_rate
-        is_exact = self._kind in (*_EXACT_FORMATS, "mp3") or (
-            self._kind == "caf" and self._codec.startswith("pcm")
-        )
-        if self._kind in ("asf", "avi", "flv", "mov"):  # Their lengths count unfilled gaps, or other streams.
-            start = float((self._stream.start_time or 0) * (self._stream.time_base or 0)) * (
-                self._kind == "mov"
-            )
-            samples = max(samples, round((self._end - start) * rate))
+        rate, is_mp3 = self._stream.sample_rate, self._kind == "mp3"
+        is_exact = self._kind in (*_EXACT_FORMATS, "mp3") or (self._kind, self._codec[:3]) == ("caf", "pcm")
+        samples = max(samples, round(self._end * rate))
         missing = self._stated - samples
-        amount = f"it holds {samples / rate:.2f} s of the {self._stated / rate:.2f} s that it states"
-        if missing <= (0 if is_exact else _SLACK_SECONDS * rate) or (self._kind == "mp3" and self._is_guess):
+        if missing <= (0 if is_exact else _SLACK_SECONDS * rate) or (is_mp3 and self._is_guess):
             return
+        amount = f"it holds {samples / rate:.2f} s of the {self._stated / rate:.2f} s that it states"
         # A header may count itself, and an editor that drops whole frames may leave it as it was.
-        if self._kind == "mp3" and (missing <= _SLACK_SECONDS * rate or self._ends_in_a_whole_frame):
+        if is_mp3 and (missing <= _SLACK_SECONDS * rate or self._ends_in_a_whole_frame):
             self._findings.warnings.append(f"it was edited or cut off: {amount}")
         else:
             self._findings.note_damage(f"the file is cut off or damaged: {amount}")
@@ -87,14 +86,13 @@ class StatedLength:
     @property
     def _ends_in_a_whole_frame(self) -> bool:
         """Until it is flushed, FFmpeg's parser gives only whole ones."""
-        return bool(av.CodecContext.create(self._codec, "r").parse(bytes(self._last_packet)))
+        return bool(av.CodecContext.create(self._codec, "r").parse(bytes(self._last)))
 
     @property
     def _is_guess(self) -> bool:
         """FFmpeg distrusts an MP3's header if much follows the audio, and takes every byte for sound."""
         size = (self._container.size or 0) - min(self._places, default=0)
-        decoder = self._stream.codec_context
-        return abs(8 * size * decoder.sample_rate / (decoder.bit_rate or 1) - self._stated) <= 1
+        return abs(8 * size * self._stream.sample_rate / (self._stream.bit_rate or 1) - self._stated) <= 1
 
     @property
     def _trims_vorbis(self) -> bool:

@@ -16,7 +16,7 @@ from vcnac.audio.demuxing import open_parts
 from vcnac.audio.extent import Findings
 from vcnac.audio.gaps import GapFiller
 from vcnac.audio.length import StatedLength
-from vcnac.dsp.samples import regroup
+from vcnac.dsp.samples import mixed, peak_of, regroup
 from vcnac.layouts import Layout
 from vcnac.layouts.labels import stored_layout
 from vcnac.layouts.mixing import speaker_map
@@ -58,17 +58,13 @@ class AudioReader(AbstractContextManager["AudioReader"]):
                 raise ValueError(
                     f"not an audio file, or one that is damaged or cut off ({error.strerror})"
                 ) from error
-            finally:
-                self._findings.check()
             decoder = self.stream.codec_context
             self._channels = decoder.channels
             self.sample_rate: int = decoder.sample_rate
             speakers = tuple(each.name for each in decoder.layout.channels)
             labels = self.container.format.name, self.container.metadata, self._findings.wav_header
             found = stored_layout(decoder.layout.name, speakers, *labels)
-            self.layout, self._matrix = speaker_map(
-                found, options.layout, options.film_order, options.downmix
-            )
+            self.layout, self._gains = speaker_map(found, options.layout, options.film_order, options.downmix)
             self._gaps = GapFiller(self.container, self.stream, self._findings)
             # An estimate, good enough for a progress bar.
             self.seconds = self.container.duration / av.time_base if self.container.duration else None
@@ -87,11 +83,10 @@ class AudioReader(AbstractContextManager["AudioReader"]):
         """The whole track as float32 [channels, samples], `seconds` at a time; the last may be shorter."""
         try:
             for block in regroup(self._checked_pieces(), round(seconds * self.sample_rate)):
-                self._findings.check()
                 if not np.isfinite(block).all():
                     raise ValueError("the audio has NaN or infinite samples")
-                block = self._matrix @ block
-                self.peak = max(self.peak, float(block.max()), -float(block.min()))
+                block = mixed(self._gains, block)
+                self.peak = max(self.peak, peak_of(block))
                 yield block
         finally:  # Also for a caller that wants only the start.
             if filled := self._gaps.seconds:
@@ -115,25 +110,22 @@ class AudioReader(AbstractContextManager["AudioReader"]):
         self._length = StatedLength(part, self.stream, self._findings)
 
     def _checked_pieces(self) -> Iterator[np.ndarray]:
-        yield from self._part_pieces()
-        try:
-            for part in self._parts:
-                self._begin(part)
-                yield from self._part_pieces()
-        except av.FFmpegError:
-            self._damaged(f"the audio is damaged or cut off at {self._time}")
-        self._findings.check()
+        while True:
+            start = self._samples
+            for piece in self._length.without_padding(self._decoded_pieces()):
+                self._samples += piece.shape[1]
+                yield piece
+            if self._samples:
+                self._length.check(self._samples - start)
+            try:
+                self._begin(next(self._parts))
+            except StopIteration:
+                break
+            except av.FFmpegError:
+                self._findings.note_damage(self._fault)
+                break
         if not self._samples:
             raise ValueError("the file holds no samples")
-
-    def _part_pieces(self) -> Iterator[np.ndarray]:
-        start = self._samples
-        for piece in self._length.without_padding(self._decoded_pieces()):
-            self._samples += piece.shape[1]
-            yield piece
-        if self._samples:
-            self._length.check(self._samples - start)
-        self._findings.check()
 
     def _decoded_pieces(self) -> Iterator[np.ndarray]:
         fault = None
@@ -144,15 +136,15 @@ class AudioReader(AbstractContextManager["AudioReader"]):
             try:
                 pieces = self._decode(packet, to_float)
             except av.FFmpegError:
-                fault = f"the audio is damaged or cut off at {self._time}"
+                fault = self._fault
                 continue
             for piece in pieces:
                 if fault:
-                    self._damaged(fault)
+                    self._findings.note_damage(fault)
                 fault = None
                 yield piece
         if fault and self.container.format.name != "mp3":  # Taggers append all sorts of things to MP3.
-            self._damaged(fault)
+            self._findings.note_damage(fault)
 
     def _packets(self) -> Iterator[av.Packet]:
         # Ogg allows empty packets. Some FFmpegs raise an error at one, but can go on after it.
@@ -161,8 +153,7 @@ class AudioReader(AbstractContextManager["AudioReader"]):
             try:
                 for packet in self._length.follow(chain(self._peeked, self.container.demux())):
                     may_resume = self.container.format.name == "ogg"
-                    if packet.size or packet.pts is None:  # The untimed empty one flushes the decoder.
-                        yield packet
+                    yield packet
                 return
             except av.FFmpegError as error:
                 if self.is_pipe and not self._samples and "mp4" in self.container.format.name:
@@ -172,7 +163,7 @@ class AudioReader(AbstractContextManager["AudioReader"]):
                 if isinstance(error, av.InvalidDataError) and self.container.format.name == "wv":
                     return  # It trips over a pipe's closing tag. Anything worse shows among the leftovers.
                 if not may_resume:
-                    return self._damaged(f"the file is damaged or cut off at {self._time} ({error.strerror})")
+                    return self._findings.note_damage(f"{self._fault} ({error.strerror})")
                 may_resume = False
 
     def _decode(self, packet: av.Packet, to_float: av.AudioResampler) -> list[np.ndarray]:
@@ -186,20 +177,16 @@ class AudioReader(AbstractContextManager["AudioReader"]):
         for frame in self.stream.decode(packet):
             if (frame.sample_rate, frame.layout.nb_channels) != (self.sample_rate, self._channels):
                 raise ValueError(
-                    f"the audio changes at {self._time} to {frame.layout.name} at {frame.sample_rate} Hz;"
-                    " split it there, or convert it to one layout and sample rate"
+                    f"the audio changes at {self._samples / self.sample_rate:.2f} s to {frame.layout.name}"
+                    f" at {frame.sample_rate} Hz; split it there, or convert it to one layout and sample rate"
                 )
             pieces += self._gaps.before(frame.pts, frame.samples)
             pieces += [part.to_ndarray().reshape(-1, self._channels).T for part in to_float.resample(frame)]
         return pieces
 
     @property
-    def _time(self) -> str:
-        return f"{self._samples / self.sample_rate:.2f} s"
-
-    def _damaged(self, problem: str) -> None:
-        self._findings.note_damage(problem)
-        self._findings.check()
+    def _fault(self) -> str:
+        return f"the audio is damaged or cut off at {self._samples / self.sample_rate:.2f} s"
 
 
 def _padded_24_bit(packet: bytes, channels: int) -> np.ndarray:

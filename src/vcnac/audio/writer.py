@@ -1,70 +1,93 @@
 """Writes an audio file block by block, to a file or a pipe."""
 
-from collections.abc import Mapping
+import io
 from contextlib import suppress
 from typing import BinaryIO, Self, cast
 
 import av
 import numpy as np
 
-from vcnac.audio.formats import FileFormat
-from vcnac.audio.proxies import Outlet
+from vcnac.audio.formats import CHANNEL_BITRATES, FileFormat
 from vcnac.layouts import Kind, Layout
-from vcnac.layouts.labels import as_b_format, label_tags
+from vcnac.layouts.labels import as_b_format, ffmpeg_layout, label_tags
+from vcnac.storage.paths import can_seek
 
 _SAMPLE_FORMATS = {"float": "flt", "16": "s16", "24": "s32", "32": "s32"}
 _MUXER_OPTIONS = {"wav": {"rf64": "auto"}, "mp3": {"id3v2_version": "0"}, "m4a": {"brand": "M4A "}}
+
+
+class _Outlet:
+    """Holds FFmpeg's writes until `flush`. After an error FFmpeg would go on, and PyAV print tracebacks."""
+
+    def __init__(self, file: BinaryIO, is_amb: bool) -> None:
+        self._file, self._needs_guid, self._waiting = file, is_amb, list[tuple[int, bytes]]()
+        self._origin, self._position = file.tell() if can_seek(file) else None, 0
+
+    def write(self, data: bytes) -> None:
+        self._waiting.append((self._position, as_b_format(data) if self._needs_guid else data))
+        self._position, self._needs_guid = self._position + len(data), False  # A header comes in one piece.
+
+    def seek(self, position: int, whence: int) -> int:
+        if whence != io.SEEK_SET:  # FFmpeg is asking for the size, and can do without.
+            return -1
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        return self._position
+
+    def seekable(self) -> bool:
+        return self._origin is not None
+
+    def flush(self) -> None:
+        for position, data in [*self._waiting, (self._position, b"")]:
+            if self._origin is not None:  # FFmpeg counts from where the file stood.
+                self._file.seek(self._origin + position)
+            self._file.write(data)
+        self._waiting.clear()
+        self._file.flush()
 
 
 class AudioWriter:
     """Leaving the `with` block completes the file's header. WAV becomes RF64 when it passes 4 GiB."""
 
     def __init__(
-        self,
-        file: BinaryIO,
-        sample_rate: int,
-        layout: Layout,
-        file_format: FileFormat,
-        tags: Mapping[str, str] | None = None,
-        labelled: bool = True,
+        self, file: BinaryIO, sample_rate: int, layout: Layout, file_format: FileFormat, labelled: bool = True
     ) -> None:
         """A file that is not `labelled` names no speakers, for channels that are not in WAV order."""
-        if not labelled and file_format.name != "wav":
-            raise ValueError(f"{file_format.name} has a fixed channel order; write WAV for another")
+        name = file_format.name
+        if not labelled and name != "wav":
+            raise ValueError(f"{name} has a fixed channel order; write WAV for another")
         if (nearest := file_format.rate_for(sample_rate)) != sample_rate:
-            raise ValueError(f"{file_format.name} is not written at {sample_rate} Hz; {nearest} would do")
-        self._av_layout = file_format.label_for(layout) if labelled else f"{layout.channels} channels"
+            raise ValueError(f"{name} is not written at {sample_rate} Hz; {nearest} would do")
+        self._av_layout = ffmpeg_layout(layout, name) if labelled else f"{layout.channels} channels"
         self.clipped_samples = self._samples = 0
-        is_amb = (layout.kind, file_format.name) == (Kind.B_FORMAT, "wav")
-        self._file = Outlet(file, as_b_format if is_amb else None)
+        self._file = _Outlet(file, is_amb=(layout.kind, name) == (Kind.B_FORMAT, "wav"))
         self._layout, self._format = layout, file_format
-        if file_format.name == "m4a" and not self._file.seekable():
+        if name == "m4a" and not self._file.seekable():
             raise ValueError("m4a cannot go to a pipe; name a file")
         # "bitexact" keeps FFmpeg's version out of the tags.
-        options = {"fflags": "+bitexact+flush_packets"} | _MUXER_OPTIONS.get(file_format.name, {})
-        muxer = "mp4" if file_format.name == "m4a" else file_format.name
+        options = {"fflags": "+bitexact+flush_packets"} | _MUXER_OPTIONS.get(name, {})
+        muxer = "mp4" if name == "m4a" else name
         self._container = av.open(self._file, "w", format=muxer, container_options=options)
-        self._container.metadata.update({**(tags or {}), **label_tags(layout, file_format.name)})
+        self._container.metadata.update(label_tags(layout, name))
         # The encoders of MP3 and AAC take each channel in a plane of its own.
-        samples = _SAMPLE_FORMATS[file_format.depth] + "p" * (file_format.name in ("mp3", "m4a"))
-        bitrate = file_format.channel_bitrate * layout.channels
+        samples = _SAMPLE_FORMATS[file_format.depth] + "p" * (name in ("mp3", "m4a"))
+        bitrate = CHANNEL_BITRATES.get(file_format.encoder, 0) * layout.channels
         stream = self._container.add_stream(
             file_format.encoder, rate=sample_rate, layout=self._av_layout, format=samples, bit_rate=bitrate
         )
         self._stream = cast(av.AudioStream, stream)
-        self._start()
-
-    def _start(self) -> None:
-        self._container.start_encoding()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         if failure:
-            with suppress(OSError, av.FFmpegError):  # It would hide the failure that came first.
+            with suppress(av.FFmpegError):  # It would hide the failure that came first.
                 self._container.close()
         else:
+            self._container.start_encoding()  # Even with no audio, a file has its header.
             self._container.mux(self._stream.encode(None))
             self._container.close()
             self._file.flush()

@@ -49,13 +49,13 @@ def decode(
     vcnac decode coded/ -o decoded/
     """
     from vcnac.audio import FileFormat
-    from vcnac.audio.formats import FormatLayoutError
     from vcnac.cli.jobs import run
     from vcnac.cli.process import load_codec
     from vcnac.errors import DamagedFileError
     from vcnac.files import DecodeOptions, decode_file
     from vcnac.files.stems import stem_paths
     from vcnac.layouts import ChannelCountError
+    from vcnac.layouts.labels import FormatLayoutError
     from vcnac.layouts.names import check_layout_name
     from vcnac.storage.paths import check_outputs
 

@@ -56,6 +56,14 @@ def check_peak(peak: float) -> None:
         raise TooLoudError(peak)
 
 
+def mixed(gains: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    """`gains @ samples`, but not by BLAS, which would start threads beside the model's."""
+    if np.array_equal(gains, np.eye(len(samples))):
+        return np.ascontiguousarray(samples)
+    used = gains.any(0)  # A group may take one channel of 64.
+    return np.einsum("ts,sn->tn", gains[:, used], samples[used], order="C")
+
+
 def regroup(pieces: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
     """The same stream in blocks of `length`; the last may be shorter."""
     held: list[np.ndarray] = []

@@ -10,12 +10,27 @@ from vcnac.layouts.names import SPEAKER_BITS, Kind, Layout, layout_named, layout
 _PLAIN_GUID = bytes.fromhex("0000 1000 800000aa00389b71")
 _B_FORMAT_GUID = bytes.fromhex("2107 d311 8644c8c1ca000000")
 _WAV_SPEAKERS = 18
+_MOST_FLAC_CHANNELS = 8
+_LOSSY_LAYOUTS = {"mp3": "mono stereo", "m4a": "mono stereo 3.0 5.0 5.1 7.1"}
+_LOSSY_LAYOUTS |= dict.fromkeys(("opus", "ogg"), "mono stereo 3.0 quad 5.0 5.1 6.1 7.1")
 
 _TAGS = {"wav": "ISRF", "flac": "CHANNEL_LAYOUT"}
 """No standard marks AmbiX or discrete channels, so a tag names them. ISRF is the "source form" of RIFF."""
 
 
+class FormatLayoutError(ValueError):
+    """The format could hold a downmix."""
+
+
 def ffmpeg_layout(layout: Layout, format_name: str) -> str:
+    """FFmpeg's name for the layout in a format. Lossy ones have one label for both kinds of 5.1."""
+    if names := _LOSSY_LAYOUTS.get(format_name, "").split():
+        if (name := layout.name.removesuffix("(side)")) not in names:
+            error = ValueError if layout.kind == Kind.DISCRETE else FormatLayoutError
+            raise error(f"{format_name} cannot hold {layout.name}, only {', '.join(names)}")
+        return layout_named(name).ffmpeg_name
+    if format_name == "flac" and layout.channels > _MOST_FLAC_CHANNELS:
+        raise ValueError(f"FLAC holds up to {_MOST_FLAC_CHANNELS} channels; write {layout.name} as WAV")
     if layout.kind == Kind.B_FORMAT and format_name == "wav":  # Only speakers make FFmpeg write a GUID.
         return "+".join(list(SPEAKER_BITS)[: layout.channels])
     return layout.ffmpeg_name if _fits_mask(layout) else f"{layout.channels} channels"

@@ -58,7 +58,8 @@ class TaggedWriter(AudioWriter):
             tags = self._metadata.tags | self._positions_as_tags()
             file.write(id3.format_tag(tags, self._metadata.pictures, self._spans(), sample_rate))
         self._origin = file.tell() if can_seek(file) else None
-        super().__init__(file, sample_rate, layout, file_format, labelled=labelled)
+        super().__init__(file, sample_rate, layout, file_format, labelled)
+        self._describe()
         if self._homeless:
             place = "a piped WAV" if self._name == "wav" and self._origin is None else self._name
             self.warnings.append(f"{place} has no place for its {', '.join(self._homeless)}")
@@ -87,14 +88,13 @@ class TaggedWriter(AudioWriter):
         ]
         return [f"{self._name} alters or drops its tags {_listed(altered)}"] if altered else []
 
-    def _start(self) -> None:
+    def _describe(self) -> None:
         pictures, packets = self._metadata.pictures, []
         if self._name in ("flac", "m4a"):
             packets = [attach(self._container, picture) for picture in pictures]
         if self._name != "mp3":
             describe = {"wav": self._describe_wav, "m4a": self._describe_m4a}.get(self._name, self._comments)
             self._container.metadata.update(describe())
-        super()._start()
         self._container.mux(packets)
 
     def _within_limits(self, metadata: Metadata) -> Metadata:

@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vcnac.dsp.rates import SAMPLE_RATE
+from vcnac.dsp.samples import mixed
 
 REACH = 100
 """Samples of the lower rate that soxr's filter looks each way."""
@@ -75,10 +76,7 @@ def convert(source: Stretch, target: Stretch, gains: np.ndarray | None = None) -
     stop = -(-target.stop * source.rate // target.rate) + reach(source.rate, target.rate)
     source = source.part(start, stop)
     if gains is not None:
-        used = gains.any(0)  # A group may take one channel of 64.
-        # Not a matrix product, for which BLAS would start threads beside the model's.
-        mixed = np.einsum("ts,sn->tn", gains[:, used], source.samples[used])
-        source = Stretch(mixed, source.rate, source.start)
+        source = Stretch(mixed(gains, source.samples), source.rate, source.start)
     if source.rate != target.rate:
         start -= start % (source.rate // math.gcd(source.rate, target.rate))  # where the two grids meet
         window = Stretch(np.empty((len(source.samples), stop - start), np.float32), source.rate, start)
