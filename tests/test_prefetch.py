@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from vcnac.runtime.threads import bounded_map, one_ahead, one_behind
+from vcnac.runtime.prefetch import bounded_map, one_ahead, one_behind
 
 
 def test_results_come_in_order_and_items_are_drawn_only_so_far_ahead():

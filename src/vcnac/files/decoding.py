@@ -23,7 +23,7 @@ from vcnac.layouts import MONO, SURROUND, ChannelCountError, Kind, Layout, mix_m
 from vcnac.metadata.comments import with_positions_from_tags
 from vcnac.metadata.contents import Metadata
 from vcnac.metadata.writing import TaggedWriter
-from vcnac.runtime.threads import one_behind
+from vcnac.runtime.prefetch import one_behind
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec

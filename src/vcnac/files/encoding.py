@@ -30,7 +30,7 @@ from vcnac.files.origin import KEY, Origin
 from vcnac.files.stems import StemReader, find_stems
 from vcnac.metadata.contents import Metadata
 from vcnac.metadata.reading import read_metadata
-from vcnac.runtime.threads import one_ahead
+from vcnac.runtime.prefetch import one_ahead
 
 if TYPE_CHECKING:
     from vcnac.codec import Codec

@@ -10,7 +10,8 @@ joining       lets independent streams share a batch
 chunks        cuts batches into calls of the model, and runs those on the cores or the GPU
 batches       makes the model's input for any frames, and puts its results in place
 resampling    changes the rate and layout of any stretch of audio, on the host or a device
-threads       shares the cores, and works ahead
+threads       shares the cores
+prefetch      works ahead
 devices       picks the CPU or a GPU
 processes     joins the processes that `torchrun` starts
 """

@@ -14,7 +14,8 @@ from vcnac.model.base import Model
 from vcnac.model.state import StreamingState
 from vcnac.runtime.batches import CodingBatch
 from vcnac.runtime.devices import exact_turn_on_gpu
-from vcnac.runtime.threads import HostWorkers, bounded_map, do, finish, model_workers, worker_count
+from vcnac.runtime.prefetch import bounded_map
+from vcnac.runtime.threads import HostWorkers, do, finish, model_workers, worker_count
 
 # A chunk's size is counted in channel-frames: clips times channels times frames.
 CPU_CHUNK = 380

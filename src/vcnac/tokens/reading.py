@@ -14,7 +14,7 @@ from vcnac.audio import AudioReader, ReadOptions
 from vcnac.dsp import rates
 from vcnac.dsp.samples import check_peak, peak_of
 from vcnac.layouts import Layout
-from vcnac.runtime.threads import bounded_map, one_ahead
+from vcnac.runtime.prefetch import bounded_map, one_ahead
 from vcnac.tokens.shards import FileVersion
 
 # Sizes are samples times channels, as they will be held: at 48 kHz or more.
