@@ -21,6 +21,7 @@ _START_BYTES = 128
 _TO_THE_END = {"ignore_length": "1"}
 # Left alone, FFmpeg studies 5 s of a WAV stream before giving any, though the header says it all.
 _LIVE_WAV = {"analyzeduration": "100000", "max_probe_packets": "4", **_TO_THE_END}
+_FLV = {"flv_full_metadata": "1"}  # It then gives the stated size.
 # Tags need not be UTF-8. PyAV 19, which Python 3.11 cannot have, keeps their bytes unasked.
 _TAG_BYTES: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__version__ < "19" else {}
 
@@ -49,7 +50,6 @@ class _Pipe(io.RawIOBase):
 
 
 def open_media(media: Any, format: str | None = None, **options: str) -> InputContainer:
-    options["flv_full_metadata"] = "1"  # It then gives the stated size.
     if isinstance(media, Path):  # FFmpeg would take the start of a relative "take:1.wav" for a protocol.
         media = str(media.absolute())
     else:  # Or FFmpeg would fetch whatever a playlist names.
@@ -80,7 +80,7 @@ def _stored(source: Path | BufferedReader, file: BufferedReader, start: bytes, f
     extent.read_header(file)
     file.seek(min(origin + (extent.end or end), end))
     goes_on = not extent.end or any(extent.audio_beyond(file, origin + extent.end - end))
-    options = _TO_THE_END if extent.is_wav and goes_on else {}
+    options = _TO_THE_END if extent.is_wav and goes_on else _FLV if start.startswith(b"FLV") else {}
     file.seek(origin)
     if len(sizes) > 1:
         yield from (open_media(io.BytesIO(file.read(size))) for size in sizes)
@@ -100,7 +100,8 @@ def _piped(pipe: BufferedReader, start: bytes, findings: Findings) -> Parts:
         return
     header = extent.read_header(file)
     rest = _up_to(extent.end - len(header), file, extent) if extent.end else iter(file.read1, b"")
-    yield open_media(_Pipe(chain([header], rest)), **_LIVE_WAV if extent.is_wav else {})
+    options = _LIVE_WAV if extent.is_wav else _FLV if start.startswith(b"FLV") else {}
+    yield open_media(_Pipe(chain([header], rest)), **options)
     extent.check_leftovers(chain(rest, pieces))
 
 

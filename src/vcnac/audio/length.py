@@ -32,9 +32,10 @@ def _stated_seconds(kind: str, container: InputContainer, stream: av.AudioStream
 
 class StatedLength:
     def __init__(self, container: InputContainer, stream: av.AudioStream, findings: Findings) -> None:
-        self._kind, self._codec = container.format.name.partition(",")[0], stream.codec_context.name
+        self._kind, self._decoder = container.format.name.partition(",")[0], stream.codec_context
         self._container, self._stream, self._findings = container, stream, findings
-        self._stated = round(_stated_seconds(self._kind, container, stream) * stream.sample_rate)
+        self._codec, self._rate = self._decoder.name, self._decoder.sample_rate
+        self._stated = round(_stated_seconds(self._kind, container, stream) * self._rate)
         self._end, self._times, self._places, self._last = 0.0, dict[int, int](), set[int](), av.Packet()
 
     def follow(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
@@ -70,7 +71,7 @@ class StatedLength:
             yield piece
 
     def check(self, samples: int) -> None:
-        rate, is_mp3 = self._stream.sample_rate, self._kind == "mp3"
+        rate, is_mp3 = self._rate, self._kind == "mp3"
         is_exact = self._kind in (*_EXACT_FORMATS, "mp3") or (self._kind, self._codec[:3]) == ("caf", "pcm")
         samples = max(samples, round(self._end * rate))
         missing = self._stated - samples
@@ -92,7 +93,7 @@ class StatedLength:
     def _is_guess(self) -> bool:
         """FFmpeg distrusts an MP3's header if much follows the audio, and takes every byte for sound."""
         size = (self._container.size or 0) - min(self._places, default=0)
-        return abs(8 * size * self._stream.sample_rate / (self._stream.bit_rate or 1) - self._stated) <= 1
+        return abs(8 * size * self._rate / (self._decoder.bit_rate or 1) - self._stated) <= 1
 
     @property
     def _trims_vorbis(self) -> bool:
