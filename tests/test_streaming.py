@@ -67,7 +67,7 @@ def test_a_stream_matches_the_whole_an_hour_after_its_start(codec, rate):
     tokens = codec.encode(speech(1), RATE).tokens
     streamed, joined = codec.decoder(rate, "mono"), codec.decoder(rate, "mono", first_frame=90_000)
     whole = torch.cat([joined.push(tokens), joined.flush()], 1)
-    streamed._frames_done = streamed._states[1][POSITION][0] = 90_000
+    streamed._frames_done = streamed._histories[1].state[POSITION][0] = 90_000
     pieces = torch.cat([*map(streamed.push, tokens.split(7, 1)), streamed.flush()], 1)
     assert whole.abs().max() > 0.01
     assert torch.allclose(pieces[:, -whole.shape[1] :][:, 200:], whole[:, 200:], atol=1e-4)

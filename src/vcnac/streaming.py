@@ -18,14 +18,19 @@ from vcnac.dsp.samples import MAX_PEAK, as_samples, check_channels, check_peak, 
 from vcnac.layouts import Layout
 from vcnac.model.base import Model
 from vcnac.model.state import POSITION
-from vcnac.runtime.batches import BatchItem, CodingBatch, DecodingBatch, EncodingBatch
-from vcnac.runtime.joining import run_joined
+from vcnac.runtime.batches import BatchItem, CodingBatch, DecodingBatch, EncodingBatch, Route
+from vcnac.runtime.joining import History, Part, run_joined
 from vcnac.runtime.rate_control import rate_control
 from vcnac.runtime.resampling import Stretch
-from vcnac.runtime.routes import encoding_items, rendering_of
+from vcnac.runtime.routes import encoding_items, rendering_of, routes_in
 
 DEFAULT_GATHER = 5
 """Frames that a stream waits for, since much of the cost of a call of the model is fixed."""
+
+
+def check_gather(gather: int) -> None:
+    if not isinstance(gather, int | np.integer) or gather < 1:
+        raise ValueError(f"gather must be a whole number of frames, 1 or more, not {gather!r}")
 
 
 def step(streams: Iterable["StreamEncoder | StreamDecoder"]) -> list[Tensor]:
@@ -50,17 +55,21 @@ def _advance(streams: list["_Stream"], is_last: bool = False) -> list[Tensor]:
 
 @dataclass(frozen=True)
 class _Work:
-    turns: list[list[CodingBatch]]
+    turns: list[list[Part]]
     """Each must wait for the one before."""
     result: Callable[[], np.ndarray]
 
 
 class _Stream(ABC):
-    def __init__(self, model: Model, sample_rate: int, layout: Layout, gather: int) -> None:
-        if not isinstance(gather, int | np.integer) or gather < 1:
-            raise ValueError(f"gather must be a whole number of frames, 1 or more, not {gather!r}")
+    def __init__(
+        self, model: Model, sample_rate: int, layout: Layout, routes: list[Route], gather: int
+    ) -> None:
+        check_gather(gather)
         self._model, self._layout = model, layout
-        self._states: dict[int, dict[str, Tensor]] = {}
+        self._histories = {
+            channels: History({}, groups, range(groups))
+            for channels, groups in Counter(route.channels for route in routes).items()
+        }
         """Groups with the same number of channels share a batch, and so its state."""
         self._rate, self._gather = rates.check_sample_rate(sample_rate), gather
         self._frames_done = 0
@@ -79,19 +88,13 @@ class _Stream(ABC):
         if self._ended:
             raise ValueError(f"this stream {self._ended}; start a new one")
 
-    def _turn(
-        self, items: list[BatchItem], frames: int, batch_of: Callable[..., CodingBatch]
-    ) -> list[CodingBatch]:
+    def _turn(self, items: list[BatchItem], frames: int, batch_of: Callable[..., CodingBatch]) -> list[Part]:
         """The batches for the next so many frames."""
         first, self._frames_done = self._frames_done, self._frames_done + frames
+        due = range(first, self._frames_done)
         return [
-            batch_of(
-                self._model,
-                [item for item in items if item.route.channels == channels],
-                range(first, self._frames_done),
-                self._states.setdefault(channels, {}),
-            )
-            for channels in {item.route.channels for item in items}
+            (batch_of(self._model, [item for item in items if item.route.channels == channels], due), history)
+            for channels, history in self._histories.items()
         ]
 
 
@@ -133,7 +136,7 @@ class StreamEncoder(_Stream):
         self._control_start = 0
         """The frame from which it has been in charge."""
         rates.check_effort(effort)
-        super().__init__(model, sample_rate, layout, gather)
+        super().__init__(model, sample_rate, layout, routes_in(layout), gather)
         self._effort = effort
         self._held = _HeldAudio(model, self._rate, layout)
         self._is_vbr = rate.vbr
@@ -201,11 +204,11 @@ class StreamDecoder(_Stream):
     ) -> None:
         if not isinstance(first_frame, int | np.integer) or not 0 <= first_frame < 2**40:
             raise ValueError(f"the first frame must be a whole number from 0 to 2**40, not {first_frame!r}")
-        super().__init__(model, sample_rate, layout, gather)
         self._channels = output.channels
         self._rendering = rendering_of(layout, output, model.renders_layouts)
-        for channels, groups in Counter(route.channels for route in self._rendering.routes).items():
-            self._states[channels] = {POSITION: torch.full((groups,), int(first_frame), device=model.device)}
+        super().__init__(model, sample_rate, layout, self._rendering.routes, gather)
+        for history in self._histories.values():
+            history.state[POSITION] = torch.full((history.clips,), int(first_frame), device=model.device)
         self._held: list[np.ndarray] = []
         self._stand_in = np.zeros(self._shape(1), np.int64)
         """What a model that cannot conceal is given for a lost frame: the last one once, and then silence."""
