@@ -1,6 +1,8 @@
 """The processor time of two-way mono streams that step together on one core. Prints a table of docs/live.md.
 
 python benchmarks/many_streams.py [MODEL ...]
+
+It needs the extra `onnx`.
 """
 
 import sys
@@ -17,6 +19,7 @@ from vcnac.audio import read_audio
 from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE
 from vcnac.model.shipped import SHIPPED
 from vcnac.packets import pack, unpack
+from vcnac.realtime import traced
 
 STREAMS, GATHERS = (1, 4, 8, 16, 32), (1, 2)
 WARM_UP, STEPS = 3, 15
@@ -41,15 +44,19 @@ def loads(codec: vcnac.Codec, speech: np.ndarray, streams: int, gather: int) -> 
 def main(*models: str) -> None:
     torch.set_num_threads(1)
     (speech,), _, _ = read_audio(Path(__file__).parents[1] / "examples/speech.flac")
-    print("| Model | `gather` |", " | ".join(map(str, STREAMS)), "|\n" + "|---" * (2 + len(STREAMS)) + "|")
+    columns = ["Model", "`gather`", "Codec", *map(str, STREAMS)]
+    print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     for model in models or SHIPPED:
         codec = vcnac.load(model, "cpu")
         for gather in GATHERS:
+            codecs = {"plain": codec, "traced": traced(codec, "mono", gather=gather)}
             # The cases take turns, so that a machine whose speed drifts treats them alike.
-            cases = [loads(codec, speech, streams, gather) for streams in STREAMS]
-            steps = [[next(case) for case in cases] for _ in range(WARM_UP + STEPS)]
-            cells = (f"{load:.0%}" for load in np.median(steps[WARM_UP:], 0))
-            print(f"| `{model}` | {gather} |", " | ".join(cells), "|")
+            cases = [
+                [loads(each, speech, streams, gather) for streams in STREAMS] for each in codecs.values()
+            ]
+            steps = [[list(map(next, row)) for row in cases] for _ in range(WARM_UP + STEPS)]
+            for name, row in zip(codecs, np.median(steps[WARM_UP:], 0), strict=True):
+                print(f"| `{model}` | {gather} | {name} |", " | ".join(f"{load:.0%}" for load in row), "|")
 
 
 if __name__ == "__main__":

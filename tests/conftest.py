@@ -14,7 +14,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
 # onnxruntime lags behind new Pythons.
-collect_ignore = [] if find_spec("onnxruntime") else ["test_export.py"]
+collect_ignore = [] if find_spec("onnxruntime") else ["test_export.py", "test_realtime.py"]
 
 TINY = ModelConfig(width=32, stream_blocks=1, attention_heads=2, patch_width=8)
 

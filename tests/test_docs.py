@@ -33,6 +33,7 @@ def test_python_examples(page):
 
 
 def test_the_live_link_examples():
+    pytest.importorskip("onnxruntime")
     names = {}
     exec("\n".join(blocks("docs/live.md", "python")), names)
     assert names["first"].shape == names["third"].shape != (1, 0)

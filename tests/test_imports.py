@@ -16,6 +16,7 @@ LAYERS = [
     "codec",
     "files",
     "evaluate export tokens train",
+    "realtime",
     "__init__",
     "cli",
     "__main__",

@@ -1,0 +1,146 @@
+"""Runs live streams in ONNX Runtime. A frame takes thousands of operators, each slow to start in PyTorch."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vcnac.codec import Codec
+from vcnac.dsp import rates
+from vcnac.errors import needs_extra
+from vcnac.layouts import Layout, groups_of, layout_named
+from vcnac.model.base import Model
+from vcnac.model.state import StreamingState
+from vcnac.streaming import check_gather
+
+with needs_extra("onnx"):
+    import onnxruntime
+
+    from vcnac.export.tracing import Tensors
+    from vcnac.export.translation import translated
+
+__all__ = ["traced"]
+
+Step = Callable[[Tensor, StreamingState, Tensor], Tensor]
+"""Takes audio or tokens, the state, and counts [batch, frames]."""
+
+
+def traced(
+    codec: Codec,
+    layout: str | Layout,
+    codebooks: int = rates.DEFAULT_CODEBOOKS,
+    *,
+    gather: int = 1,
+) -> Codec:
+    """The same codec, but faster for any number of streams of this kind, with up to `codebooks` tokens."""
+    rates.check_codebooks(codebooks, codec.model.max_codebooks)
+    check_gather(gather)
+    if codec.model.device.type != "cpu":
+        raise ValueError('only a codec on the CPU can be traced; load it with device="cpu"')
+    channels = {group.coded.channels for group in groups_of(layout_named(layout))}
+    return Codec(
+        _TracedModel(codec.model, channels, int(codebooks), int(gather)),
+        codec.model_id,
+        codec._path,
+    )
+
+
+class _TracedModel(Model):
+    """Graphs take the calls that they were traced for, and the plain model the rest, with the same state."""
+
+    def __init__(self, plain: Model, channels: set[int], codebooks: int, frames: int) -> None:
+        super().__init__(plain.config)
+        self.plain, self.skeleton = plain, plain.skeleton
+        self.margin, self.latency = plain.margin, plain.latency
+        self.renders_layouts, self.varies_counts = plain.renders_layouts, plain.varies_counts
+        self._widths = range(1 if plain.varies_counts else codebooks, codebooks + 1)
+
+        def encode(audio: Tensor, state: StreamingState, counts: Tensor) -> Tensor:
+            return plain.encode(audio, codebooks, state, counts=counts if plain.varies_counts else None)
+
+        def decode(channels: int, tokens: Tensor, state: StreamingState, counts: Tensor) -> Tensor:
+            return plain.decode(tokens, channels, state, counts if plain.varies_counts else None)
+
+        samples = frames * rates.FRAME_SAMPLES + 2 * plain.margin
+        tokens = torch.zeros(1, frames, codebooks, dtype=torch.long)
+        self._frames = frames
+        self._encoders = {
+            (each, samples): _graph(encode, torch.zeros(1, each, samples, dtype=torch.float32), frames)
+            for each in channels
+        }
+        self._decoders = {(each, frames): _graph(partial(decode, each), tokens, frames) for each in channels}
+
+    @property
+    def context_frames(self) -> int:
+        return self.plain.context_frames
+
+    def encode(
+        self,
+        audio: Tensor,
+        codebooks: int,
+        state: StreamingState,
+        beam: int = 1,
+        counts: Tensor | None = None,
+    ) -> Tensor:
+        graph = self._encoders.get((audio.shape[1], audio.shape[2]))
+        if not graph or codebooks not in self._widths or beam > 1:
+            return self.plain.encode(audio, codebooks, state, beam, counts)
+        counts = torch.full((len(audio), self._frames), codebooks) if counts is None else counts
+        return graph(audio, state, counts)[..., :codebooks]
+
+    def decode(
+        self,
+        tokens: Tensor,
+        channels: int,
+        state: StreamingState,
+        counts: Tensor | None = None,
+        latent: Tensor | None = None,
+    ) -> Tensor:
+        batch, frames, codebooks = tokens.shape
+        graph = self._decoders.get((channels, frames))
+        if not graph or codebooks not in self._widths or latent is not None:
+            return self.plain.decode(tokens, channels, state, counts, latent)
+        counts = torch.full((batch, frames), codebooks) if counts is None else counts
+        return graph(F.pad(tokens, (0, self._widths[-1] - codebooks)), state, counts)
+
+
+def _graph(step: Step, silence: Tensor, frames: int) -> Step:
+    """`step` for a batch of any size. `silence` is its input for a batch of one."""
+    with torch.inference_mode():
+        step(silence, first := StreamingState(), torch.ones(1, frames, dtype=torch.long))
+    kept = first.after
+
+    def shape(like: Tensor, batch: int) -> list[int]:
+        return [batch * len(like), *like.shape[1:]]
+
+    def example(batch: int) -> Tensors:
+        # The tracer leaves one size open, the last of the first input. Here that is the batch.
+        counts = torch.ones(frames, batch, dtype=torch.long)
+        return {"counts": counts} | {
+            name: like.new_zeros(shape(like, batch)) for name, like in ({"given": silence} | kept).items()
+        }
+
+    def compute(inputs: Tensors) -> Tensors:
+        state = StreamingState(inputs)
+        result = step(inputs["given"], state, inputs["counts"].T)
+        return {"result": result} | {f"next.{name}": state.after[name] for name in kept}
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # The operators are too small to share.
+    session = onnxruntime.InferenceSession(
+        translated(compute, example).SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+
+    def run(given: Tensor, state: StreamingState, counts: Tensor) -> Tensor:
+        inputs = {name: state._read(name, like, shape(like, len(given))) for name, like in kept.items()}
+        inputs |= {"counts": counts.T, "given": given}
+        result, *after = map(
+            torch.from_numpy, session.run(None, {name: x.numpy() for name, x in inputs.items()})
+        )
+        for name, tensor in zip(kept, after, strict=True):
+            state._write(name, tensor)
+        return result
+
+    return run
