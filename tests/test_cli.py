@@ -669,3 +669,12 @@ def test_light_commands_import_nothing_heavy(tmp_path, arguments):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported and result.stdout
     assert not imported & {"torch", "av", "rich"}
+
+
+@pytest.mark.parametrize("command", ["encode", "decode"])
+def test_a_mistyped_name_does_not_wait_for_pytorch(command):
+    result = subprocess.run(
+        [VCNAC[0], "-X", "importtime", *VCNAC[1:], command, "absent"], capture_output=True, text=True
+    )
+    assert result.returncode == 1 and "absent: No such file" in result.stderr
+    assert "torch" not in {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}

@@ -1,5 +1,5 @@
 """`python -m vcnac`, which is also how `torchrun` starts training."""
 
-from vcnac.cli import main
+from vcnac.cli import run_program
 
-main()
+run_program()

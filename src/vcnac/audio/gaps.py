@@ -25,26 +25,25 @@ class GapFiller:
         self._tick = stream.time_base if self._restarts or kind in _TIMED_FORMATS else None
         # Gaps are views of this, so that a long one takes no more memory than a short one.
         self._second = np.zeros((stream.codec_context.channels, stream.codec_context.sample_rate), np.float32)
-        self._due: float | None = None
+        self._lead: float | None = None  # Of the timestamps over the audio. Each gap adds to it.
         self.seconds = self._audio_seconds = 0.0
 
     def before(self, pts: int | None, samples: int) -> list[np.ndarray]:
         """The silence that goes before a frame of this time and length. Call it with each, in order."""
-        step, rate, audio = 0.0, self._second.shape[1], self._audio_seconds
+        rate, audio = self._second.shape[1], self._audio_seconds
         self._audio_seconds += samples / rate
-        if self._tick and pts is not None:
-            time = pts * float(self._tick)
-            step = 0 if self._due is None else time - self._due
-            if self._due is None or (self._restarts and not -SHORTEST_SECONDS < step < CLOCK_JUMP_SECONDS):
-                self._due, step = time, 0
-        if self._due is not None:
-            # After an overlap the audio runs late, and the next gap is shorter by that much.
-            self._due += max(step, 0) + samples / rate
+        if not self._tick or pts is None:
+            return []
+        lead = pts * float(self._tick) - audio
+        is_jump = not -SHORTEST_SECONDS < lead - (self._lead or 0) < CLOCK_JUMP_SECONDS
+        if self._lead is None or (self._restarts and is_jump):
+            self._lead = lead
+        # After an overlap the audio runs late, and the next gap is shorter by that much.
+        step, self._lead = lead - self._lead, max(lead, self._lead)
         if step <= SHORTEST_SECONDS:
             return []
         if self.seconds + step > audio + ALLOWANCE_SECONDS:
-            time = audio + self.seconds
-            self._findings.note_damage(f"a gap of {step:.0f} s at {time:.2f} s is too much to fill")
+            self._findings.note_damage(f"a gap of {step:.0f} s at {audio + self.seconds:.2f} s is too long")
             return []
         self.seconds += step
         return [self._second[:, :left] for left in range(round(step * rate), 0, -rate)]

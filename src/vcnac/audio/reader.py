@@ -181,7 +181,8 @@ class AudioReader(AbstractContextManager["AudioReader"]):
                     f" at {frame.sample_rate} Hz; split it there, or convert it to one layout and sample rate"
                 )
             pieces += self._gaps.before(frame.pts, frame.samples)
-            pieces += [part.to_ndarray().reshape(-1, self._channels).T for part in to_float.resample(frame)]
+            for part in to_float.resample(frame):  # `to_ndarray` would copy.
+                pieces.append(np.ndarray((part.samples, self._channels), np.float32, part.planes[0]).T)
         return pieces
 
     @property

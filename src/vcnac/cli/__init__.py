@@ -1,12 +1,15 @@
 """The `vcnac` command. Each command imports what it needs when it runs, so that the others start fast."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
 
 from vcnac.cli import decode, encode, evaluate, export, info, listen, tokenize, train
 from vcnac.cli.messages import FORCE_ADVICE, advising, print_error
+from vcnac.cli.process import exiting_promptly
 from vcnac.storage.paths import OutputExistsError
 
 app = typer.Typer(
@@ -51,3 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (ValueError, OSError) as error:
         print_error(error)
         raise SystemExit(1) from None
+
+
+def run_program() -> None:
+    """`main`, in a process that is the command's alone."""
+    with exiting_promptly() if sys.argv[1:2] in (["encode"], ["decode"]) else nullcontext():
+        main()

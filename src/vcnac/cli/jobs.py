@@ -24,9 +24,7 @@ Outcome = Report | ValueError | OSError | None
 
 def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice, passed_over: int = 0) -> None:
     """Do every job, even if some fail; any failure sets the exit status."""
-    from vcnac.runtime.threads import (
-        worker_count,  # Not at the top, where a bad command would wait for PyTorch.
-    )
+    from vcnac.runtime.threads import worker_count  # Not at the top: a bad command would wait for PyTorch.
 
     work = advising({FileExistsError: FORCE_ADVICE, **advice})(work)
     started, runner = time.perf_counter(), _Runner(work, quiet)

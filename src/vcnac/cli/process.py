@@ -1,12 +1,14 @@
-"""The settings that suit a command's own process: its memory, and what signals do to it."""
+"""The settings that suit a command's own process: its start and end, its memory, and what signals do to it."""
 
+import atexit
 import ctypes
 import gc
 import os
 import platform
 import signal
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import vcnac
 
@@ -20,13 +22,39 @@ def load_codec(model: str | None, device: str | None) -> "vcnac.Codec":
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, str(KERNELS_KEPT))
     _reuse_freed_memory()
-    # The garbage collector would walk PyTorch's objects many times on import, and again at exit.
+    with loading_for_good():
+        return vcnac.load(model, device=device)
+
+
+@contextmanager
+def loading_for_good() -> Iterator[None]:
+    """The garbage collector would walk PyTorch's objects many times on import, and again later."""
     gc.disable()
     try:
-        return vcnac.load(model, device=device)
+        yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def exiting_promptly() -> Iterator[None]:
+    """A SystemExit skips the tenth of a second in which PyTorch would take itself apart."""
+    status: object = None
+
+    @atexit.register  # Before any other handler, so that it runs after them.
+    def leave() -> None:
+        with suppress(OSError, ValueError):  # The usual exit will report it.
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            if isinstance(status, int):
+                os._exit(status)
+
+    try:
+        yield
+    except SystemExit as stop:
+        status = stop.code
+        raise
 
 
 def _reuse_freed_memory() -> None:

@@ -57,11 +57,11 @@ def tokenize(
 
     from tqdm import tqdm
 
-    from vcnac.cli.process import load_codec
+    from vcnac.cli.process import load_codec, loading_for_good
     from vcnac.errors import naming, needs_extra
     from vcnac.model.shipped import earlier_path, model_path
 
-    with needs_extra("tokens"):
+    with needs_extra("tokens"), loading_for_good():
         from vcnac.tokens.planning import OtherCorpusError
         from vcnac.tokens.reading import Failure
         from vcnac.tokens.settings import Request

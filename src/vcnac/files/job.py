@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from vcnac.codec import Codec
 
 # Long steps are faster; short ones keep a live pipe moving.
-FILE_STEP_SECONDS = 16
-GPU_FILE_STEP_SECONDS = 64
+FILE_STEP_SECONDS = 30
+"""In mono, stereo and 5.1 this makes an even number of nearly full chunks, as a whole clip has."""
+GPU_FILE_STEP_SECONDS = 120
 PIPE_STEP_SECONDS = 0.4
 
 Place = TypeVar("Place")
@@ -50,7 +51,7 @@ def file_steps(codec: "Codec", layout: Layout) -> tuple[int, int]:
     Any whole step then runs at once, and a short file takes a single call of the model, when it is flushed.
     """
     seconds = FILE_STEP_SECONDS if codec.model.device.type == "cpu" else GPU_FILE_STEP_SECONDS
-    seconds = max(2, seconds // -(-layout.channels // 8))  # Memory stays the same for many channels.
+    seconds = max(2, seconds // -(-layout.channels // 4))  # Memory stays the same for many channels.
     return seconds, (seconds - 1) * FRAME_RATE
 
 

@@ -12,7 +12,7 @@ import torch
 
 from vcnac.audio import AudioReader, ReadOptions
 from vcnac.dsp import rates
-from vcnac.dsp.samples import check_peak, peak_of
+from vcnac.dsp.samples import check_peak
 from vcnac.layouts import Layout
 from vcnac.runtime.prefetch import bounded_map, one_ahead
 from vcnac.tokens.shards import FileVersion
@@ -91,7 +91,7 @@ def _read(corpus: Path, options: ReadOptions, source: FileVersion) -> LoadedFile
             rate = rates.check_sample_rate(reader.sample_rate)
             blocks, size = [], 0
             for block in reader.blocks():
-                check_peak(peak_of(block))
+                check_peak(reader.peak)
                 blocks.append(block)
                 size += _size(block, rate)
                 if size > LONG_SIZE:  # Not by the stated length, which may be missing or wrong.
