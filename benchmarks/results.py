@@ -19,7 +19,7 @@ from vcnac.evaluate.choices import Choice, open_systems
 from vcnac.evaluate.metrics import MEASURED, METRICS
 from vcnac.evaluate.plots import plot_rates
 from vcnac.evaluate.scoring import Evaluation
-from vcnac.evaluate.summary import Group, Table, summarise
+from vcnac.evaluate.summary import FileGroup, Table, summarise
 from vcnac.evaluate.text import markdown_table
 from vcnac.evaluate.workspace import Workspace
 from vcnac.model.shipped import DEFAULT, SHIPPED
@@ -44,7 +44,7 @@ PLOTS = [
 ]
 
 
-def scored(audio: Path, cache: Path, choices: list[Choice]) -> Group:
+def scored(audio: Path, cache: Path, choices: list[Choice]) -> FileGroup:
     kept = {"dropped", *GENERAL_METRICS, *(SPEECH_METRICS if audio.name in SPEECH_SETS else ())}
     workspace = Workspace(audio, cache)
     evaluation = Evaluation(workspace, open_systems(choices, "cpu"), skip=set(MEASURED) - kept)
@@ -59,7 +59,7 @@ def scored(audio: Path, cache: Path, choices: list[Choice]) -> Group:
     return group
 
 
-def table_with(group: Group, metric: str) -> Table | None:
+def table_with(group: FileGroup, metric: str) -> Table | None:
     """That of all channels, or for speech in 5.1 the centre's."""
     return next((table for table in group.tables if metric in table.metrics), None)
 
@@ -69,7 +69,7 @@ def label(system: Choice) -> str:
     return f"{name} {system.bitrate:g}" if system.bitrate else name
 
 
-def scores_cell(group: Group, system: Choice) -> str:
+def scores_cell(group: FileGroup, system: Choice) -> str:
     if system in group.tables[0].dropping:
         return "drops a channel"
     figures = [
@@ -80,7 +80,7 @@ def scores_cell(group: Group, system: Choice) -> str:
     return f"{' / '.join(figures)} at {group.tables[0].means[system]['bitrate'].value:.1f}"
 
 
-def scores_table(groups: dict[str, Group]) -> str:
+def scores_table(groups: dict[str, FileGroup]) -> str:
     systems = sorted(
         next(iter(groups.values())).tables[0].means, key=lambda s: (not s.where, s.where, s.bitrate)
     )
@@ -88,8 +88,8 @@ def scores_table(groups: dict[str, Group]) -> str:
     return markdown_table(["Asked for, kbit/s", *map(TITLES.get, groups)], rows)
 
 
-def equal_rates_table(groups: dict[str, Group], peer: Choice) -> str:
-    def cell(group: Group, metric: str) -> str:
+def equal_rates_table(groups: dict[str, FileGroup], peer: Choice) -> str:
+    def cell(group: FileGroup, metric: str) -> str:
         rate = (table := table_with(group, metric)) and group.equal_rate(peer, metric, table.part)
         return rate.text() if rate else ""
 

@@ -72,8 +72,8 @@ def ild_error(reference: np.ndarray, decoded: np.ndarray) -> float:
 def ipd_error(reference: np.ndarray, decoded: np.ndarray) -> float:
     """How far the phase difference between a pair's channels turns, in radians. Chance is pi / 2."""
     x, y = (bins.angle() for bins in _audible_bins(reference, decoded))
-    turn = (x[0] - x[1]) - (y[0] - y[1])
-    return float(((turn + torch.pi) % (2 * torch.pi) - torch.pi).abs().mean())
+    rotation = (x[0] - x[1]) - (y[0] - y[1])
+    return float(((rotation + torch.pi) % (2 * torch.pi) - torch.pi).abs().mean())
 
 
 def dropped_channels(reference: np.ndarray, decoded: np.ndarray) -> float:

@@ -7,12 +7,12 @@ from vcnac.evaluate.metrics import METRICS
 from vcnac.evaluate.plots import SPECTROGRAM_RANGE_DB, plot_rates, plot_spectrogram
 from vcnac.evaluate.scoring import Evaluation
 from vcnac.evaluate.statistics import CodebookUse
-from vcnac.evaluate.summary import Group, codebook_use, table_of
+from vcnac.evaluate.summary import FileGroup, codebook_use, table_of
 from vcnac.evaluate.text import render_page, write_csv, write_text
 from vcnac.evaluate.workspace import WORK_FOLDER
 
 
-def write_report(evaluation: Evaluation, groups: list[Group]) -> Path:
+def write_report(evaluation: Evaluation, groups: list[FileGroup]) -> Path:
     """Returns the page's path."""
     out, codebooks = evaluation.workspace.out, codebook_use(evaluation)
     _write_scores(evaluation, out / "scores.csv")
@@ -51,7 +51,7 @@ def _write_scores(evaluation: Evaluation, path: Path) -> None:
     write_csv(path, ["file", "system", "part", "metric", "value", "missing"], rows)
 
 
-def _write_means(groups: list[Group], path: Path) -> None:
+def _write_means(groups: list[FileGroup], path: Path) -> None:
     rows = [
         (group.folder, group.layout, system, table.part, metric, *astuple(mean))
         for group in groups
@@ -62,7 +62,7 @@ def _write_means(groups: list[Group], path: Path) -> None:
     write_csv(path, ["folder", "layout", "system", "part", "metric", "mean", "margin95", "files"], rows)
 
 
-def _write_equal_rates(groups: list[Group], path: Path) -> None:
+def _write_equal_rates(groups: list[FileGroup], path: Path) -> None:
     rows = [
         (group.folder, group.layout, peer, metric, *astuple(rate))
         for group in groups
@@ -73,7 +73,7 @@ def _write_equal_rates(groups: list[Group], path: Path) -> None:
     write_csv(path, headings, rows)
 
 
-def _draw(group: Group, number: int, out: Path) -> dict[str, str]:
+def _draw(group: FileGroup, number: int, out: Path) -> dict[str, str]:
     """Draws the spectrograms that are new and a plot for each metric, and returns the plots' names."""
     for file in group.files:
         for wav in (file.wav, *(decoded.wav for decoded in file.decoded.values())):

@@ -31,7 +31,7 @@ class ScoredFile:
 
 
 @dataclass(frozen=True)
-class Failure:
+class ScoringFailure:
     name: str
     system: Choice | None  # None if the file itself is unreadable.
     reason: str
@@ -54,14 +54,14 @@ class Evaluation:
         self.workspace, self.systems = workspace, systems
         self._speech, self._skip = speech, skip
         self.files: list[ScoredFile] = []
-        self.failures: list[Failure] = []
+        self.failures: list[ScoringFailure] = []
 
     def add(self, name: str) -> None:
         """Score one of the workspace's files. Whatever goes wrong with it ends up in `failures`."""
         try:
             source = self.workspace.source(name)
         except CLIP_ERRORS as error:
-            self.failures.append(Failure(name, None, str(error)))
+            self.failures.append(ScoringFailure(name, None, str(error)))
             return
         signal, parts = source.signal, source.signal.parts()
         is_speech = any(fnmatch(name, pattern) for pattern in self._speech) if self._speech else None
@@ -75,7 +75,7 @@ class Evaluation:
                 decoded = self.workspace.decoded(source, system)
                 file.scores[choice], file.decoded[choice] = _scores(source, parts, decoded, wanted), decoded
             except CLIP_ERRORS as error:
-                self.failures.append(Failure(name, choice, str(error)))
+                self.failures.append(ScoringFailure(name, choice, str(error)))
                 file.scores[choice] = {part: dict.fromkeys(wanted[part], str(error)) for part in parts}
         self.files.append(file)
 

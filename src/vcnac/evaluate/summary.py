@@ -78,7 +78,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Group:
+class FileGroup:
     """Files of one layout in one of the input's top folders."""
 
     folder: str
@@ -142,14 +142,14 @@ class Group:
         return np.array([[np.nan if isinstance(score, str) else score for score in row] for row in rows])
 
 
-def summarise(files: list[ScoredFile], pool: bool = False) -> list[Group]:
+def summarise(files: list[ScoredFile], pool: bool = False) -> list[FileGroup]:
     """With `pool`, folders make no difference."""
     grouped = defaultdict(list)
     for file in files:
         *folders, _ = PurePosixPath(file.name).parts
         grouped[folders[0] if folders and not pool else "", file.layout.name].append(file)
     return [
-        Group(folder, layout, members, [table_of(members, part) for part in members[0].parts])
+        FileGroup(folder, layout, members, [table_of(members, part) for part in members[0].parts])
         for (folder, layout), members in grouped.items()
     ]
 
@@ -169,7 +169,7 @@ def table_of(files: list[ScoredFile], part: str) -> Table:
     return table
 
 
-def summary_text(groups: list[Group]) -> str:
+def summary_text(groups: list[FileGroup]) -> str:
     blocks = []
     for group in groups:
         for table in group.tables:

@@ -16,7 +16,7 @@ from vcnac.audio import FileFormat
 from vcnac.dsp.rates import FRAME_RATE, check_sample_rate, sample_count
 from vcnac.dsp.samples import excerpt, regroup
 from vcnac.files.edges import edit_edges, restored
-from vcnac.files.headroom import Level
+from vcnac.files.headroom import OutputLevel
 from vcnac.files.job import Progress, Report, as_path, check_not_input, file_steps, is_stored, open_output
 from vcnac.files.stems import stem_paths
 from vcnac.layouts import MONO, SURROUND, ChannelCountError, Kind, Layout, mix_matrix, output_layout
@@ -99,7 +99,7 @@ def decode_file(
         worst_gain = max(
             float(np.abs(mix_matrix(header.layout, layout)).sum(axis=1).max()) for header in headers
         )
-        level = Level(readers, worst_gain, file_format.clips)
+        level = OutputLevel(readers, worst_gain, file_format.clips)
         if not options.keep_level:
             blocks = level.fitted(blocks, target, resources)
         samples = 0

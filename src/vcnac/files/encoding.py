@@ -26,7 +26,7 @@ from vcnac.files.job import (
     is_stored,
     open_output,
 )
-from vcnac.files.origin import KEY, Origin
+from vcnac.files.origin import KEY, SourceDigests
 from vcnac.files.stems import StemReader, find_stems
 from vcnac.metadata.contents import Metadata
 from vcnac.metadata.reading import read_metadata
@@ -50,7 +50,7 @@ def encode_file(
     *,
     bitrate: float | None = None,
     vbr: bool = False,
-    origin: Origin | None = None,
+    origin: SourceDigests | None = None,
 ) -> Report:
     """Encode an audio file, a pipe, or a folder of six stems. The rate is as for `Codec.encode`."""
     source, target, live = as_path(source), as_path(target), not is_stored(as_path(source))

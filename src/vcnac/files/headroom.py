@@ -25,7 +25,7 @@ def is_bounded(peak: float, reader: AudioReader, is_downmix: bool) -> bool:
     return peak <= (_LOSSY_OVERSHOOT if codec.lossy and not codec.lossless and not is_downmix else 1)
 
 
-class Level:
+class OutputLevel:
     """Of one output, whose mix can pass full scale by `worst_gain` and whose format perhaps `clips`."""
 
     def __init__(self, readers: list[container.Reader], worst_gain: float, clips: bool) -> None:

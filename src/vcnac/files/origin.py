@@ -18,7 +18,7 @@ class UnrelatedOutputError(ValueError):
     """An output that is not known to have been made from its source."""
 
 
-class Origin(NamedTuple):
+class SourceDigests(NamedTuple):
     """Digests. A time and a size would miss an edit that keeps both, as a tagger's can."""
 
     place: str
@@ -26,7 +26,7 @@ class Origin(NamedTuple):
     settings: str
 
 
-def origin_of(source: Path, target: Path, settings: object) -> Origin:
+def origin_of(source: Path, target: Path, settings: object) -> SourceDigests:
     """`settings` is anything whose repr covers all that decides the output."""
     content = b""
     for path in find_stems(source) if source.is_dir() else [source]:
@@ -35,16 +35,16 @@ def origin_of(source: Path, target: Path, settings: object) -> Origin:
     place = source.resolve() if source.is_dir() else source.parent.resolve() / source.name
     with suppress(ValueError):  # On Windows, no relative path leads to another drive.
         place = Path(os.path.relpath(place, target.resolve().parent))
-    return Origin(
+    return SourceDigests(
         _digest(os.fsencode(place.as_posix()), 6), _digest(content, 12), _digest(ascii(settings).encode(), 6)
     )
 
 
-def is_up_to_date(target: Path, origin: Origin) -> bool:
+def is_up_to_date(target: Path, origin: SourceDigests) -> bool:
     """False only if `target` may be replaced: it is an older or a damaged coding of that source."""
     with target.open("rb") as file:
         try:
-            earlier = Origin(*container.Reader(file).header.details[KEY])
+            earlier = SourceDigests(*container.Reader(file).header.details[KEY])
         except (ValueError, TypeError, KeyError):
             raise UnrelatedOutputError(
                 f"{target} exists, and does not say that it was made from this"

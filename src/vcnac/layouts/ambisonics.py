@@ -21,8 +21,8 @@ _GOLDEN = (1 + 5**0.5) / 2
 # With their opposites, the corners of an octahedron, an icosahedron and a dodecahedron.
 _AXES = {
     1: [(1, 0, 0), (0, 1, 0), (0, 0, 1)],
-    2: [np.roll((0, 1, sign * _GOLDEN), turn) for turn in range(3) for sign in (1, -1)],
-    3: [np.roll((0, 1 / _GOLDEN, sign * _GOLDEN), turn) for turn in range(3) for sign in (1, -1)]
+    2: [np.roll((0, 1, sign * _GOLDEN), shift) for shift in range(3) for sign in (1, -1)],
+    3: [np.roll((0, 1 / _GOLDEN, sign * _GOLDEN), shift) for shift in range(3) for sign in (1, -1)]
     + [(1, y, z) for y in (1, -1) for z in (1, -1)],
 }
 

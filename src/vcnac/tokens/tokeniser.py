@@ -39,7 +39,7 @@ Warn = Callable[[Path, str], None]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Tally:
     """Of all processes together."""
 
     added: int
@@ -63,7 +63,7 @@ def tokenize_folder(
     moved: bool = False,
     group: ProcessGroup | None = None,
     warn: Warn = lambda path, warning: None,
-) -> Outcome:
+) -> Tally:
     """Every process of `group` must call this.
 
     With `prune`, rows whose file is gone are dropped. With `moved`, `corpus` may replace and prune rows
@@ -110,7 +110,7 @@ def tokenize_folder(
     replaced = len(homes.keys() - {failure.path for failure in failures})
     added = len(plan.new) + len(homes) + len(plan.unreachable) - len(failures) - replaced
     missing = sum(map(len, plan.missing.values()))
-    return Outcome(added, replaced, seconds, plan.unchanged, missing, failures, plan.passed_over)
+    return Tally(added, replaced, seconds, plan.unchanged, missing, failures, plan.passed_over)
 
 
 def _encode_all(
