@@ -1,4 +1,4 @@
-"""The settings that suit a command's own process: its start and end, its memory, and what signals do to it."""
+"""The settings that suit a command's own process: its start, end and memory, and what signals do to it."""
 
 import atexit
 import ctypes
