@@ -11,10 +11,11 @@ from vcnac.layouts import layout_of
 
 
 class Contender(ABC):
-    """Takes audio at its own rate in the host's memory, and gives its codes and audio back there."""
+    """Takes audio in the host's memory, and gives its codes and audio back there."""
 
     title: str
     rate = 48_000
+    """Its own. The neural peers take no other."""
     channels = 6
     """That one pass takes."""
     cpu_limit = gpu_limit = math.inf
@@ -24,13 +25,13 @@ class Contender(ABC):
     def __init__(self, device: str) -> None: ...
 
     @abstractmethod
-    def encode(self, audio: np.ndarray) -> Any: ...
+    def encode(self, audio: np.ndarray, rate: int) -> Any: ...
 
     @abstractmethod
     def decode(self, codes: Any) -> Any: ...
 
     def encode_all(self, clips: list[np.ndarray]) -> list[Any]:
-        return [self.encode(clip) for clip in clips]
+        return [self.encode(clip, self.rate) for clip in clips]
 
     def decode_all(self, coded: list[Any]) -> list[Any]:
         return [self.decode(codes) for codes in coded]
@@ -46,14 +47,14 @@ class Vcnac(Contender):
     def __init__(self, device: str) -> None:
         self.codec = vcnac.load(device=device)
 
-    def encode(self, audio: Any) -> Any:
-        return self.codec.encode(audio, self.rate)
+    def encode(self, audio: Any, rate: int) -> Any:
+        return self.codec.encode(audio, rate)
 
     def decode(self, codes: Any) -> Any:
         return self.codec.decode(codes)
 
     def encode_all(self, clips: list[np.ndarray]) -> list[Any]:
-        return self.encode(clips)
+        return self.encode(clips, self.rate)
 
     def decode_all(self, coded: list[Any]) -> list[Any]:
         return self.decode(coded)
@@ -76,7 +77,7 @@ class Transformers(Contender):
         with torch.device(device):
             self.model = AutoModel.from_config(config).eval().requires_grad_(False)
 
-    def encode(self, audio: np.ndarray) -> Any:
+    def encode(self, audio: np.ndarray, rate: int) -> Any:
         given = self._torch.from_numpy(audio).to(self._device)
         given = given.expand(max(len(audio), self.channels), -1).unflatten(0, (-1, self.channels))
         with self._torch.inference_mode():
@@ -96,7 +97,7 @@ class Transformers(Contender):
 
 class Encodec(Transformers):
     title, model_type, channels = "EnCodec 48 kHz", "encodec", 2
-    cpu_limit, gpu_limit = 60, 15
+    cpu_limit, gpu_limit = 20, 15
     config = (
         ("audio_channels", 2),
         ("target_bandwidths", [3.0, 6.0, 12.0, 24.0]),
@@ -117,12 +118,12 @@ class Encodec(Transformers):
 
 class Dac(Transformers):
     title, model_type, rate = "DAC 44 kHz", "dac", 44_100
-    cpu_limit, gpu_limit = 4, 60
+    cpu_limit, gpu_limit = 1.5, 60
 
 
 class Mimi(Transformers):
     title, model_type, rate = "Mimi", "mimi", 24_000
-    cpu_limit, gpu_limit = 60, 120
+    cpu_limit, gpu_limit = 15, 120
 
 
 class Opus(Contender):
@@ -133,9 +134,9 @@ class Opus(Contender):
 
         self._libopus = libopus
 
-    def encode(self, audio: np.ndarray) -> Any:
+    def encode(self, audio: np.ndarray, rate: int) -> Any:
         return self._libopus.encode(
-            audio, self.rate, layout_of(len(audio)), 16, frame_ms=40, surround_masking=True
+            audio, rate, layout_of(len(audio)), 16, frame_ms=40, surround_masking=True
         )
 
     def decode(self, codes: Any) -> Any:

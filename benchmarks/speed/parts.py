@@ -1,192 +1,173 @@
-"""What each part of the benchmark measures, and its tables."""
+"""What each of the other parts of the benchmark measures, and its tables."""
 
-import shutil
+import statistics
 import sys
-import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
-from pathlib import Path
-from typing import Any, Self, TypeVar
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 
 import shell
 import timing
+from bench import SPEEDS, Bench, figure, print_table, speeds
 from contenders import CONTENDERS
-from recordings import HAS_PYAV, LAYOUTS, clip_plan
-from timing import Timing
+from recordings import LAYOUTS, Case, Plan, clip_plan
 
-from vcnac.layouts import STEREO, Layout
+from vcnac.layouts import STEREO
 
-Result = TypeVar("Result")
-
-SPEEDS = "Times real time: both ways (encoding, decoding)."
 CPU_CLIP_SECONDS, GPU_CLIP_SECONDS = (0.25, 1.25), (2, 8)
-
-
-class Bench:
-    """The run's options, its scratch folder, and the processes that measure."""
-
-    def __init__(self, device: str, codecs: list[str], scale: float) -> None:
-        self.device, self.scale, on_cpu = device, scale, device == "cpu"
-        self.codecs = [name for name in codecs if name != "opus" or (on_cpu and HAS_PYAV)]
-        self.memory = "Peak MiB" if on_cpu else "Peak MiB on the GPU"
-        # A GPU's peak can be reset, so there one process serves for everything and starts only once.
-        self._pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1 if on_cpu else None)
-
-    def __enter__(self) -> Self:
-        self.folder = Path(tempfile.mkdtemp())
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._pool.shutdown()
-        shutil.rmtree(self.folder)
-
-    def measure(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        return self._pool.submit(function, *arguments).result()
-
-    def machine(self) -> str:
-        return self.measure(timing.machine, self.device)
-
-    def scaled(self, amount: int) -> int:
-        return max(1, round(amount * self.scale))
+MOST_PEER_CLIPS = 20
+SHORTEST_SECONDS = 0.2
 
 
 def api(bench: Bench) -> None:
-    cases = [(layout, seconds) for seconds in (1, bench.scaled(60)) for layout in LAYOUTS]
+    cases = [Case(layout, seconds) for seconds in (1, bench.scaled(60)) for layout in LAYOUTS]
     _whole_clips(bench, bench.codecs, cases)
 
 
 def clips(bench: Bench) -> None:
-    shortest, longest = CPU_CLIP_SECONDS if bench.device == "cpu" else GPU_CLIP_SECONDS
-    plan, rows = clip_plan(bench.scaled(1000), shortest, longest), []
-    for name in bench.codecs:
-        count, result, memory = bench.measure(timing.short_clips, name, bench.device, plan, bench.scale)
+    shortest, longest = CPU_CLIP_SECONDS if bench.on_cpu else GPU_CLIP_SECONDS
+    plan = clip_plan(bench.scaled(1000), shortest, longest)
+    plans = {name: _affordable(bench, name, plan) for name in ("vcnac", *bench.codecs)}
+    runs = {
+        name: partial(bench.measure, name, timing.short_clips, name, bench.device, its)
+        for name, its in plans.items()
+    }
+    results = bench.medians(
+        {"joined": partial(bench.measure, "joined", timing.joined_clips, bench.device, plan), **runs}
+    )
+    titles = {name: CONTENDERS[name].title for name in plans} | {
+        "joined": "VCNAC, joined into one clip a layout"
+    }
+    rows = []
+    for name, title in titles.items():
+        count, ratio = len(plans.get(name, plan)), figure(results["vcnac"].speed / results[name].speed)
         timed_on = "all" if count == len(plan) else f"the first {count}"
-        rows.append([CONTENDERS[name].title, timed_on, _speeds(result), f"{memory:.0f}"])
-        if name == "vcnac":
-            joined, memory = bench.measure(timing.joined_clips, bench.device, plan)
-            title = "VCNAC, joined into one clip a layout"
-            ratio = f"all; the list costs {joined.speed / result.speed:.2f} times this"
-            rows.append([title, ratio, _speeds(joined), f"{memory:.0f}"])
-    _table(
+        rows.append([title, timed_on, speeds(results[name]), ratio, bench.memory(name)])
+    print_table(
         f"{len(plan)} clips of {shortest:g} to {longest:g} s, in mixed layouts. {SPEEDS}",
-        ["Codec", "Clips timed", "Speed", bench.memory],
+        ["Codec", "Clips timed", "Speed", "VCNAC's speed over this", bench.memory_heading],
         rows,
     )
 
 
 def stream(bench: Bench) -> None:
     cases = [*((rate, {}) for rate in (48_000, 44_100, 16_000, 8_000)), (48_000, {"gather": 1})]
-    results = bench.measure(timing.streams, bench.device, cases, bench.scaled(6))
-    _table(
+    measure = partial(bench.measure, "vcnac")
+    measure(timing.use_one_core)
+    runs = (partial(measure, timing.stream, bench.device, *case, bench.scaled(6)) for case in cases)
+    rows = []
+    for (rate, options), result in zip(cases, bench.medians(dict(enumerate(runs))).values(), strict=True):
+        delay = measure(timing.stream_delay, bench.device, rate, options)
+        rows.append([str(rate), str(options.get("gather", "default")), speeds(result), f"{delay:.0f}"])
+    print_table(
         f"A stereo stream, fed 40 ms at a time, on one core. {SPEEDS}",
         ["Sample rate", "`gather`", "Speed", "Delay, ms"],
-        [
-            [str(rate), str(options.get("gather", "default")), _speeds(result), f"{delay:.0f}"]
-            for (rate, options), (result, delay) in zip(cases, results, strict=True)
-        ],
+        rows,
     )
 
 
 def effort(bench: Bench) -> None:
-    values, seconds = [1, 2, 4, 16], bench.scaled(16)
-    results = bench.measure(timing.efforts, bench.device, values, seconds)
-    _table(
+    measure, seconds = partial(bench.measure, "vcnac"), bench.scaled(16)
+    scores = {value: measure(timing.effort_score, bench.device, value, seconds) for value in (1, 2, 4, 16)}
+    results = bench.medians(
+        {value: partial(measure, timing.effort, bench.device, value, seconds) for value in scores}
+    )
+    print_table(
         f"{seconds} s of stereo. {SPEEDS}",
         ["`--effort`", "Speed", "SI-SDR, dB"],
-        [
-            [str(value), _speeds(result), f"{score:.2f}"]
-            for value, (result, score) in zip(values, results, strict=True)
-        ],
+        [[str(value), speeds(results[value]), f"{score:.2f}"] for value, score in scores.items()],
     )
 
 
 def commands(bench: Bench) -> None:
-    source, runs = shell.write_wav(bench.folder / "short.wav", STEREO, 5), bench.scaled(3)
-    coded, long = source.with_suffix(".vcn"), bench.folder / "long.vcn"
-    encoding, decoding = shell.round_trip(source, bench.device, runs)
-    costs = {
-        "`vcnac --help`": shell.cost_of(*shell.VCNAC, "--help", runs=runs),
-        "`vcnac info`": shell.cost_of(*shell.VCNAC, "info", coded, runs=runs),
-        "`import torch` alone": shell.cost_of(sys.executable, "-c", "import torch", runs=runs),
-        "`vcnac encode`, 5 s of stereo": encoding,
-        "`vcnac decode`, 5 s of stereo": decoding,
-    }
+    source = shell.write_wav(bench.folder / "short.wav", STEREO, 5)
+    coded, decoded, long = (bench.folder / name for name in ("short.vcn", "decoded.wav", "long.vcn"))
+    shell.coding("encode", source, coded, bench.device)
     shell.write_repeated(coded, long, 3660)
-    for start in (10, 3600):
-        excerpt = f"--start {start} --duration 10"
-        costs[f"`vcnac decode {excerpt}`"] = shell.coding(
-            "decode", long, source, bench.device, *excerpt.split()
+    runs = {
+        "`vcnac --help`": partial(shell.cost_of, *shell.VCNAC, "--help"),
+        "`vcnac info`": partial(shell.cost_of, *shell.VCNAC, "info", coded),
+        "`import torch` alone": partial(shell.cost_of, sys.executable, "-c", "import torch"),
+        "`vcnac encode`, 5 s of stereo": partial(shell.coding, "encode", source, coded, bench.device),
+        "`vcnac decode`, 5 s of stereo": partial(shell.coding, "decode", coded, decoded, bench.device),
+    }
+    for excerpt in ("--start 10 --duration 10", "--start 3600 --duration 10"):
+        runs[f"`vcnac decode {excerpt}`"] = partial(
+            shell.coding, "decode", long, decoded, bench.device, *excerpt.split()
         )
-    _table(
+    rounds = [{name: run().seconds for name, run in runs.items()} for _ in range(bench.scaled(3))]
+    print_table(
         "From a cold start.",
         ["Command", "Seconds"],
-        [[name, f"{cost.seconds:.2f}"] for name, cost in costs.items()],
+        [[name, f"{statistics.median(each[name] for each in rounds):.2f}"] for name in runs],
     )
 
     plan = clip_plan(bench.scaled(200), *CPU_CLIP_SECONDS)
-    folder = shell.round_trip(shell.write_folder(bench.folder / "clips", plan), bench.device)
-    folder_row = _command_row("VCNAC", f"a folder of {len(plan)} clips", sum(s for _, s in plan), folder)
-    _files(bench, [bench.scaled(60)], [folder_row])
+    folder = shell.write_folder(bench.folder / "clips", plan)
+    result = shell.round_trip(folder, sum(seconds for _, seconds in plan), bench.device)
+    _files(bench, [bench.scaled(60)], [_command_row("VCNAC", f"a folder of {len(plan)} clips", result)])
+
+
+def store(bench: Bench) -> None:
+    plan, stored = clip_plan(bench.scaled(20), 2, 8), bench.scaled(10_000)  # Too many for the store's cache.
+    milliseconds = bench.measure("vcnac", timing.random_access, bench.device, plan, stored, bench.scaled(500))
+    print(f"\nA `TokenStore` of {stored:,} clips gives a random one in {milliseconds:.2f} ms.", flush=True)
 
 
 def hour(bench: Bench) -> None:
-    _files(bench, [bench.scaled(300), bench.scaled(3600)])
+    _files(bench, [bench.scaled(300), bench.scaled(3600)], [])
     fast_enough = [name for name in bench.codecs if name in ("vcnac", "opus")]
-    _whole_clips(bench, fast_enough, [(layout, bench.scaled(3600)) for layout in LAYOUTS])
+    _whole_clips(bench, fast_enough, [Case(layout, bench.scaled(3600)) for layout in LAYOUTS])
 
 
-def _whole_clips(bench: Bench, codecs: list[str], cases: Sequence[tuple[Layout, float]]) -> None:
+def _limit(bench: Bench, name: str) -> float:
+    return bench.scale * (CONTENDERS[name].cpu_limit if bench.on_cpu else CONTENDERS[name].gpu_limit)
+
+
+def _affordable(bench: Bench, name: str, plan: Plan) -> Plan:
+    if (limit := _limit(bench, name)) == float("inf"):
+        return plan
+    costs = accumulate(seconds * CONTENDERS[name].passes(layout.channels) for layout, seconds in plan)
+    return plan[: min(MOST_PEER_CLIPS, max(2, sum(cost <= limit for cost in costs)))]
+
+
+def _whole_clips(bench: Bench, codecs: list[str], cases: list[Case]) -> None:
+    cells, ratios = ({name: list[str]() for name in codecs} for _ in range(2))
+    for case in cases:
+        runs = {}
+        for name in codecs:
+            allowed = max(
+                SHORTEST_SECONDS, _limit(bench, name) / CONTENDERS[name].passes(case.layout.channels)
+            )
+            runs[name] = bench.clip_run(name, replace(case, seconds=min(case.seconds, allowed)))
+        results = bench.medians(runs)
+        for name, result in results.items():
+            cells[name].append(
+                speeds(result) + f", timed on {result.audio:.3g} s" * (result.audio < case.seconds)
+            )
+            ratios[name].append(figure(results[codecs[0]].speed / result.speed))
+    heads = ["Codec", *map(str, cases)]
+    rows = [[CONTENDERS[name].title, *cells[name], bench.memory(name)] for name in codecs]
+    print_table(f"One clip through the API. {SPEEDS}", [*heads, bench.memory_heading], rows)
+    if rows := [[CONTENDERS[name].title, *ratios[name]] for name in codecs[1:]]:
+        print_table(f"{CONTENDERS[codecs[0]].title}'s speed over each other's.", heads, rows)
+
+
+def _files(bench: Bench, lengths: list[int], more_rows: list[list[str]]) -> None:
     rows = []
-    for name in codecs:
-        results, memory = bench.measure(timing.whole_clips, name, bench.device, cases, bench.scale)
-        cells = [
-            _speeds(result) + (f", timed on {result.audio:.3g} s" if result.audio < seconds else "")
-            for result, (_, seconds) in zip(results, cases, strict=True)
-        ]
-        rows.append([CONTENDERS[name].title, *cells, f"{memory:.0f}"])
-    heads = [_described(layout, seconds) for layout, seconds in cases]
-    _table(f"One clip through the API. {SPEEDS}", ["Codec", *heads, bench.memory], rows)
-
-
-def _files(bench: Bench, lengths: list[int], more_rows: Iterable[list[str]] = ()) -> None:
-    rows, path = [], bench.folder / "file.wav"
-    for layout in LAYOUTS:
-        for seconds in lengths:
-            costs = shell.round_trip(shell.write_wav(path, layout, seconds), bench.device)
-            rows.append(_command_row("VCNAC", _described(layout, seconds), seconds, costs))
-            if "opus" in bench.codecs and shutil.which("ffmpeg"):
-                costs = shell.opus_round_trip(shell.write_wav(path, layout, seconds))
-                rows.append(_command_row("libopus in `ffmpeg`", _described(layout, seconds), seconds, costs))
-    _table(
+    for case in (Case(layout, seconds) for layout in LAYOUTS for seconds in lengths):
+        path = shell.write_wav(bench.folder / "file.wav", case.layout, case.seconds)
+        runs = {"VCNAC": partial(shell.round_trip, path, case.seconds, bench.device)}
+        if "opus" in bench.codecs and shell.HAS_OPUS_TOOLS:
+            runs["opus-tools"] = partial(shell.opus_round_trip, path, case.seconds)
+        rows += [_command_row(codec, str(case), result) for codec, result in bench.medians(runs).items()]
+    print_table(
         f"Files through the commands, start-up included. {SPEEDS}",
         ["Codec", "Input", "Speed", "Cores busy", "Peak MiB (encoding, decoding)"],
         [*rows, *more_rows],
     )
 
 
-def _command_row(codec: str, name: str, seconds: float, costs: tuple[shell.Cost, shell.Cost]) -> list[str]:
-    return [
-        codec,
-        name,
-        _speeds(Timing(seconds, *(cost.seconds for cost in costs))),
-        ", ".join(f"{cost.cores:.1f}" for cost in costs),
-        ", ".join(f"{cost.mebibytes:.0f}" for cost in costs),
-    ]
-
-
-def _described(layout: Layout, seconds: float) -> str:
-    length = f"{seconds / 60:g} min" if seconds % 60 == 0 else f"{seconds:g} s"
-    return f"{length} of {layout.name}"
-
-
-def _speeds(result: Timing) -> str:
-    speeds = result.speed, result.audio / result.encoding, result.audio / result.decoding
-    return "**{}** ({}, {})".format(
-        *(f"{speed:,.0f}" if speed >= 9.95 else f"{speed:.2g}" for speed in speeds)
-    )
-
-
-def _table(caption: str, heads: list[str], rows: list[list[str]]) -> None:
-    lines = [f"| {' | '.join(cells)} |" for cells in (heads, ["---"] * len(heads), *rows)]
-    print("", caption, "", *lines, sep="\n", flush=True)
+def _command_row(codec: str, name: str, result: shell.RoundTrip) -> list[str]:
+    cores = ", ".join(f"{cost.cores:.1f}" for cost in result.costs)
+    return [codec, name, speeds(result), cores, ", ".join(f"{cost.mebibytes:.0f}" for cost in result.costs)]

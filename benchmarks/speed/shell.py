@@ -1,15 +1,17 @@
 """Times commands from a cold start, and makes their inputs."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-from recordings import recording
+from recordings import Plan, recording
+from rounds import Timing
 from timing import mebibytes
 
 from vcnac import container
@@ -17,6 +19,7 @@ from vcnac.dsp.rates import FRAME_RATE, SAMPLE_RATE
 from vcnac.layouts import Layout
 
 VCNAC = (sys.executable, "-m", "vcnac")
+HAS_OPUS_TOOLS = bool(shutil.which("opusenc") and shutil.which("opusdec"))
 
 
 @dataclass(frozen=True)
@@ -27,52 +30,55 @@ class Cost:
     mebibytes: float
 
 
-def cost_of(*command: object, runs: int = 1) -> Cost:
-    """The median run."""
-    costs = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        if status:
-            raise SystemExit(f"failed: {' '.join(map(str, command))}")
-        costs.append(Cost(seconds, (usage.ru_utime + usage.ru_stime) / seconds, mebibytes(usage)))
-    return sorted(costs, key=lambda cost: cost.seconds)[runs // 2]
+@dataclass(frozen=True)
+class RoundTrip(Timing):
+    costs: tuple[Cost, Cost]
+
+    @classmethod
+    def of(cls, seconds: float, encoding: Cost, decoding: Cost) -> Self:
+        return cls(seconds, encoding.seconds, decoding.seconds, (encoding, decoding))
 
 
-def coding(command: str, source: Path, target: Path, device: str, *options: object, runs: int = 1) -> Cost:
-    return cost_of(*VCNAC, command, source, "-o", target, "--device", device, "-qf", *options, runs=runs)
+def cost_of(*command: object) -> Cost:
+    start = time.perf_counter()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    if status:
+        raise SystemExit(f"failed: {' '.join(map(str, command))}")
+    return Cost(seconds, (usage.ru_utime + usage.ru_stime) / seconds, mebibytes(usage))
 
 
-def round_trip(source: Path, device: str, runs: int = 1) -> tuple[Cost, Cost]:
-    """Of a WAV file or a folder of them, which the decoded audio replaces."""
-    coded = source if source.is_dir() else source.with_suffix(".vcn")
-    encoding = coding("encode", source, coded, device, runs=runs)
-    return encoding, coding("decode", coded, source, device, runs=runs)
+def coding(command: str, source: Path, target: Path, device: str, *options: object) -> Cost:
+    return cost_of(*VCNAC, command, source, "-o", target, "--device", device, "-qf", *options)
 
 
-def opus_round_trip(source: Path) -> tuple[Cost, Cost]:
-    ffmpeg, coded = ("ffmpeg", "-nostdin", "-y", "-loglevel", "error"), source.with_suffix(".opus")
-    return (
-        cost_of(*ffmpeg, "-i", source, "-c:a", "libopus", "-b:a", "16k", "-frame_duration", 40, coded),
-        cost_of(*ffmpeg, "-c:a", "libopus", "-i", coded, "-c:a", "pcm_f32le", "-rf64", "auto", source),
-    )
+def round_trip(source: Path, seconds: float, device: str) -> RoundTrip:
+    """Of a WAV file or a folder of them."""
+    coded, decoded = source if source.is_dir() else source.with_suffix(".vcn"), source.with_stem("decoded")
+    encoding = coding("encode", source, coded, device)
+    return RoundTrip.of(seconds, encoding, coding("decode", coded, decoded, device))
 
 
-def write_wav(path: Path, layout: Layout, seconds: float) -> Path:
+def opus_round_trip(source: Path, seconds: float) -> RoundTrip:
+    coded, decoded = source.with_suffix(".opus"), source.with_stem("decoded")
+    encoding = cost_of("opusenc", "--quiet", source, coded)
+    return RoundTrip.of(seconds, encoding, cost_of("opusdec", "--quiet", coded, decoded))
+
+
+def write_wav(path: Path, layout: Layout, seconds: float, rate: int = SAMPLE_RATE) -> Path:
     """Piece by piece, since a child's peak memory starts from its parent's."""
     from vcnac.audio import AudioWriter, FileFormat
 
-    piece, samples = recording(layout, min(seconds, 6)), round(seconds * SAMPLE_RATE)
+    piece, samples = recording(layout, min(seconds, 6), rate), round(seconds * rate)
     path.parent.mkdir(exist_ok=True)
-    with path.open("wb") as file, AudioWriter(file, SAMPLE_RATE, layout, FileFormat("wav", "16")) as writer:
+    with path.open("wb") as file, AudioWriter(file, rate, layout, FileFormat("wav", "16")) as writer:
         for start in range(0, samples, piece.shape[1]):
             writer.write(piece[:, : samples - start])
     return path
 
 
-def write_folder(folder: Path, plan: Iterable[tuple[Layout, float]]) -> Path:
+def write_folder(folder: Path, plan: Plan) -> Path:
     for index, (layout, seconds) in enumerate(plan):
         write_wav(folder / f"{index}.wav", layout, seconds)
     return folder

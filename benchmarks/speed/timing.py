@@ -1,53 +1,23 @@
-"""The measurements that run in a process of their own, so that each has its own peak memory."""
+"""The measurements that run in a worker's process. Each is one run, and makes its input before it starts."""
 
 import os
+import random
 import resource
 import sys
+import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
-from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from contenders import CONTENDERS, Contender
-from recordings import LAYOUTS, clips_of, recording
+from recordings import LAYOUTS, Case, Plan, clips_of, recording
+from rounds import Timing, timed
 
 import vcnac
 from vcnac.dsp.rates import FRAME_RATE, SAMPLE_RATE
-from vcnac.layouts import STEREO, Layout
-
-MOST_RUNS = 4
-CPU_ALLOWANCE, GPU_ALLOWANCE = 3.0, 0.3
-"""Seconds after which a case is not run again."""
-MOST_PEER_CLIPS = 20
-
-
-@dataclass(frozen=True)
-class Timing:
-    """In seconds."""
-
-    audio: float
-    encoding: float
-    decoding: float
-
-    @property
-    def speed(self) -> float:
-        return self.audio / (self.encoding + self.decoding)
-
-
-def timed(seconds: float, encode: Callable[[], Any], decode: Callable[[Any], Any], device: str) -> Timing:
-    """The median run, leaving out the first unless it is the only one. A GPU always gets a second."""
-    least, allowance = (1, CPU_ALLOWANCE) if device == "cpu" else (2, GPU_ALLOWANCE)
-    runs: list[tuple[float, float]] = []
-    while len(runs) < least or (len(runs) < MOST_RUNS and np.sum(runs) < allowance):
-        start = time.perf_counter()
-        codes = encode()
-        middle = time.perf_counter()
-        decode(codes)
-        runs.append((middle - start, time.perf_counter() - middle))
-    return Timing(seconds, *np.median(runs[1:] or runs, 0))
+from vcnac.layouts import STEREO
 
 
 def machine(device: str) -> str:
@@ -62,116 +32,124 @@ def mebibytes(usage: resource.struct_rusage) -> float:
     return usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
 
 
-def whole_clips(
-    name: str, device: str, cases: list[tuple[Layout, float]], scale: float
-) -> tuple[list[Timing], float]:
-    """Each case's timing, and the peak MiB over all of them."""
-    contender, timings = _ready(name, device), []
-    for layout, seconds in cases:
-        allowed = max(1, _limit(contender, device, scale) / contender.passes(layout.channels))
-        timings.append(_one_clip(contender, device, layout, min(seconds, allowed)))
-    return timings, _peak_mebibytes(device)
-
-
-def short_clips(
-    name: str, device: str, plan: list[tuple[Layout, float]], scale: float
-) -> tuple[int, Timing, float]:
-    """How many of the clips were timed, their timing, and the peak MiB."""
-    contender = _ready(name, device)
-    if (limit := _limit(contender, device, scale)) < np.inf:
-        costs = accumulate(seconds * contender.passes(layout.channels) for layout, seconds in plan)
-        plan = plan[: min(MOST_PEER_CLIPS, max(2, sum(cost <= limit for cost in costs)))]
-    encode = partial(contender.encode_all, clips_of(plan, contender.rate))
-    timing = timed(sum(seconds for _, seconds in plan), encode, contender.decode_all, device)
-    return len(plan), timing, _peak_mebibytes(device)
-
-
-def joined_clips(device: str, plan: list[tuple[Layout, float]]) -> tuple[Timing, float]:
-    """The same audio as one long clip of each layout, and the peak MiB."""
-    contender = _ready("vcnac", device)
-    totals = {layout: sum(seconds for its, seconds in plan if its == layout) for layout in LAYOUTS}
-    each = [_one_clip(contender, device, layout, seconds) for layout, seconds in totals.items() if seconds]
-    return Timing(*np.sum([(t.audio, t.encoding, t.decoding) for t in each], 0)), _peak_mebibytes(device)
-
-
-def streams(
-    device: str, cases: list[tuple[int, dict[str, int]]], seconds: float
-) -> list[tuple[Timing, float]]:
-    """For each rate and options, on one core: the timing of 40 ms pieces, and the longest delay in ms."""
-    import torch
-
-    threads, codec = torch.get_num_threads(), vcnac.load(device=device)
-    torch.set_num_threads(1)
-    results = [_stream(codec, device, rate, options, seconds) for rate, options in cases]
-    torch.set_num_threads(threads)
-    return results
-
-
-def efforts(device: str, values: list[int], seconds: float) -> list[tuple[Timing, float]]:
-    """Each effort's timing and SI-SDR."""
-    from vcnac.dsp.distances import si_sdr
-
-    codec, audio, results = vcnac.load(device=device), recording(STEREO, seconds), []
-    for effort in values:
-        encode = partial(codec.encode, audio, SAMPLE_RATE, effort=effort)
-        score = si_sdr(audio, codec.decode(encode()).numpy())
-        results.append((timed(seconds, encode, codec.decode, device), score))
-    return results
-
-
-def _stream(
-    codec: "vcnac.Codec", device: str, rate: int, options: dict[str, Any], seconds: float
-) -> tuple[Timing, float]:
-    audio = recording(STEREO, seconds, rate)
-
-    def pieces(samples: int, stop: int) -> list[np.ndarray]:
-        return np.split(audio[:, :stop], range(samples, stop, samples), 1)
-
-    def encode() -> list[Any]:
-        encoder = codec.encoder(rate, STEREO, **options)
-        return [*map(encoder.push, pieces(rate // FRAME_RATE, audio.shape[1])), encoder.flush()]
-
-    def decode(coded: list[Any]) -> list[Any]:
-        decoder = codec.decoder(rate, STEREO, **options)
-        return [*map(decoder.push, coded), decoder.flush()]
-
-    encoder, decoder = codec.encoder(rate, STEREO, **options), codec.decoder(rate, STEREO, **options)
-    behind = longest = 0
-    for piece in pieces(rate // 1000, min(2 * rate, audio.shape[1])):
-        behind += piece.shape[1]
-        longest = max(longest, behind)
-        behind -= decoder.push(encoder.push(piece)).shape[1]
-    return timed(seconds, encode, decode, device), 1000 * longest / rate
-
-
-def _one_clip(contender: Contender, device: str, layout: Layout, seconds: float) -> Timing:
-    encode = partial(contender.encode, recording(layout, seconds, contender.rate))
-    return timed(seconds, encode, contender.decode, device)
-
-
-@cache
-def _loaded(name: str, device: str) -> Contender:
-    contender = CONTENDERS[name](device)
-    contender.decode(contender.encode(recording(STEREO, 0.2, contender.rate)))
-    return contender
-
-
-def _ready(name: str, device: str) -> Contender:
-    contender = _loaded(name, device)
-    if device.startswith("cuda"):
-        import torch
-
-        torch.cuda.reset_peak_memory_stats(device)
-    return contender
-
-
-def _limit(contender: Contender, device: str, scale: float) -> float:
-    return scale * (contender.cpu_limit if device == "cpu" else contender.gpu_limit)
-
-
-def _peak_mebibytes(device: str) -> float:
+def peak_mebibytes(device: str) -> float:
     if not device.startswith("cuda"):
         return mebibytes(resource.getrusage(resource.RUSAGE_SELF))
     import torch
 
     return torch.cuda.max_memory_allocated(device) / 2**20
+
+
+def whole_clip(name: str, device: str, case: Case) -> Timing:
+    contender = _loaded(name, device)
+    rate = case.rate or contender.rate
+    return timed(case.seconds, partial(contender.encode, case.audio(rate), rate), contender.decode)
+
+
+def short_clips(name: str, device: str, plan: Plan) -> Timing:
+    contender = _loaded(name, device)
+    encode = partial(contender.encode_all, clips_of(plan, contender.rate))
+    return timed(sum(seconds for _, seconds in plan), encode, contender.decode_all)
+
+
+def joined_clips(device: str, plan: Plan) -> Timing:
+    """The same audio as one long clip of each layout."""
+    cases = [Case(layout, sum(seconds for its, seconds in plan if its == layout)) for layout in LAYOUTS]
+    each = [whole_clip("vcnac", device, case) for case in cases if case.seconds]
+    return Timing(*np.sum([(t.audio, t.encoding, t.decoding) for t in each], 0))
+
+
+def effort(device: str, value: int, seconds: float) -> Timing:
+    codec = _codec(device)
+    return timed(
+        seconds, partial(codec.encode, recording(STEREO, seconds), SAMPLE_RATE, effort=value), codec.decode
+    )
+
+
+def effort_score(device: str, value: int, seconds: float) -> float:
+    from vcnac.dsp.distances import si_sdr
+
+    codec, audio = _codec(device), recording(STEREO, seconds)
+    return si_sdr(audio, codec.decode(codec.encode(audio, SAMPLE_RATE, effort=value)).numpy())
+
+
+def use_one_core() -> None:
+    import torch
+
+    torch.set_num_threads(1)
+
+
+def stream(device: str, rate: int, options: dict[str, Any], seconds: float) -> Timing:
+    """In pieces of 40 ms."""
+    codec, pieces = _codec(device), _pieces(seconds, rate, rate // FRAME_RATE)
+    encoder, decoder = codec.encoder(rate, STEREO, **options), codec.decoder(rate, STEREO, **options)
+    return timed(
+        seconds,
+        lambda: [*map(encoder.push, pieces), encoder.flush()],
+        lambda coded: [*map(decoder.push, coded), decoder.flush()],
+    )
+
+
+def stream_delay(device: str, rate: int, options: dict[str, Any]) -> float:
+    """The longest, in ms."""
+    codec, behind, longest = _codec(device), 0, 0
+    encoder, decoder = codec.encoder(rate, STEREO, **options), codec.decoder(rate, STEREO, **options)
+    for piece in _pieces(2, rate, rate // 1000):
+        behind += piece.shape[1]
+        longest = max(longest, behind)
+        behind -= decoder.push(encoder.push(piece)).shape[1]
+    return 1000 * longest / rate
+
+
+def write_corpus(plan: Plan, corpus: Path) -> None:
+    from vcnac.audio import write_audio
+
+    corpus.mkdir(exist_ok=True)
+    for index, (clip, (layout, _)) in enumerate(zip(clips_of(plan), plan, strict=True)):
+        write_audio(corpus / f"{index}.flac", clip, SAMPLE_RATE, layout)
+
+
+def tokenising(device: str, corpus: Path) -> Timing:
+    from vcnac.tokens.tokeniser import tokenize_folder
+
+    with tempfile.TemporaryDirectory() as store:
+        codec, start = _codec(device), time.perf_counter()
+        return Timing(tokenize_folder(codec, corpus, store).seconds, time.perf_counter() - start, 0)
+
+
+def encoding_corpus(device: str, corpus: Path) -> Timing:
+    """As one list that is already in memory."""
+    from vcnac.audio import find_audio, read_audio
+
+    codec, clips = _codec(device), [read_audio(path)[0] for path in find_audio(corpus)]
+    seconds = sum(clip.shape[1] for clip in clips) / SAMPLE_RATE
+    return timed(seconds, partial(codec.encode, clips, SAMPLE_RATE), lambda codes: None)
+
+
+def random_access(device: str, plan: Plan, stored: int, reads: int) -> float:
+    """Milliseconds a clip, in a store that repeats the plan's clips."""
+    from vcnac.tokens import write_store
+
+    codes = _codec(device).encode(clips_of(plan), SAMPLE_RATE)
+    with tempfile.TemporaryDirectory() as folder:
+        write_store(folder, ((str(index), codes[index % len(codes)]) for index in range(stored)))
+        store, start = vcnac.TokenStore(folder), time.perf_counter()
+        for index in random.choices(range(stored), k=reads):
+            store[index]
+        return 1000 * (time.perf_counter() - start) / reads
+
+
+def _pieces(seconds: float, rate: int, samples: int) -> list[np.ndarray]:
+    audio = recording(STEREO, seconds, rate)
+    return np.split(audio, range(samples, audio.shape[1], samples), 1)
+
+
+@cache
+def _loaded(name: str, device: str) -> Contender:
+    contender = CONTENDERS[name](device)
+    contender.decode(contender.encode(recording(STEREO, 0.1, contender.rate), contender.rate))
+    return contender
+
+
+def _codec(device: str) -> "vcnac.Codec":
+    return _loaded("vcnac", device).codec
