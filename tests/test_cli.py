@@ -28,7 +28,7 @@ from vcnac.metadata.writing import MAX_TAGS_WRITTEN, TaggedWriter
 from vcnac.model.shipped import SHIPPED
 from vcnac.runtime import threads
 
-VCNAC = [sys.executable, "-c", "from vcnac.cli import main; main()"]
+VCNAC = [sys.executable, "-m", "vcnac"]
 
 
 @pytest.fixture(autouse=True)
