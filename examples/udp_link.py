@@ -50,9 +50,17 @@ def network(datagrams: Iterator[bytes], loss: float) -> Iterator[list[bytes]]:
 def receive(inbox: socket.socket, buffer: JitterBuffer) -> None:
     with suppress(BlockingIOError):
         while True:
-            datagram = inbox.recv(2048)
+            datagram = inbox.recv(65536)
             with suppress(ValueError, struct.error):  # A wrong packet counts as lost.
                 buffer.put(*NUMBER.unpack_from(datagram), datagram[NUMBER.size :])
+
+
+def play(decoder: vcnac.StreamDecoder, tokens: torch.Tensor | None) -> tuple[torch.Tensor, bool]:
+    """A frame's audio, and whether it had to be concealed."""
+    if tokens is not None:
+        with suppress(ValueError):  # Tokens that do not fit the decoder count as lost too.
+            return decoder.push(tokens), False
+    return decoder.conceal(), True
 
 
 def main(source: str, output: str, loss: str = "0.1") -> None:
@@ -70,9 +78,9 @@ def main(source: str, output: str, loss: str = "0.1") -> None:
                 outbox.sendto(datagram, inbox.getsockname())
             receive(inbox, buffer)
             if tick >= DELAY:
-                tokens = buffer.take()
-                heard.append(decoder.conceal() if tokens is None else decoder.push(tokens))
-                concealed += tokens is None
+                sound, was_lost = play(decoder, buffer.take())
+                heard.append(sound)
+                concealed += was_lost
 
     write_audio(output, torch.cat([*heard, decoder.flush()], 1)[:, : audio.shape[1]].numpy(), rate, layout)
     print(f"concealed {concealed} of {len(heard)} frames")

@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import select
+import socket
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from sounds import EXAMPLES, RATE, clip, decibels, music, si_sdr, speech
 import vcnac
 from vcnac.audio import read_audio, write_audio
 from vcnac.dsp.rates import FRAME_SAMPLES, PAD, counts_of
+from vcnac.packets import JitterBuffer, pack
 
 
 @pytest.fixture(params=["codec", "first_codec"])
@@ -178,3 +181,18 @@ def test_the_udp_example_mends_most_of_what_is_lost(tmp_path, capsys):
     concealed, frames = map(int, re.findall(r"\d+", capsys.readouterr().out))
     assert frames == 40 and 0 < concealed < 8
     assert si_sdr(said, read_audio(output)[0]) > 0
+
+
+def test_the_udp_example_takes_the_widest_packets_and_conceals_those_of_another_layout(codec):
+    example, buffer = runpy.run_path(EXAMPLES / "udp_link.py"), JitterBuffer()
+    wide = torch.ones(64, 26, 1, dtype=torch.long)
+    with socket.socket(type=socket.SOCK_DGRAM) as inbox:
+        inbox.bind(("127.0.0.1", 0))
+        inbox.setblocking(False)
+        inbox.sendto(example["NUMBER"].pack(0) + pack(wide), inbox.getsockname())
+        assert select.select([inbox], [], [], 10)[0]
+        example["receive"](inbox, buffer)
+    tokens = buffer.take()
+    assert tokens.equal(wide)
+    _, was_lost = example["play"](codec.decoder(RATE, "mono"), tokens)
+    assert was_lost

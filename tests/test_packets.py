@@ -139,3 +139,14 @@ def test_a_waiting_frame_does_not_keep_its_whole_packet():
 def test_the_default_redundancy_makes_12_kilobits():
     redundancy = Redundancy()
     assert [len(redundancy.pack(tokens_with([26]))) for _ in range(3)] == [42, 60, 60]
+
+
+def test_repeats_give_way_in_a_full_packet_and_other_groups_are_refused():
+    redundancy, tokens = Redundancy(codebooks=2, frames=5), torch.arange(64 * 2 * 6).reshape(64, 2, 6)
+    *_, last = map(redundancy.pack, tokens.split(1, -1))
+    assert unpack(last).equal(tokens[..., 3:])
+    with pytest.raises(ValueError, match="64 group"):
+        redundancy.pack(tokens[0])
+    with pytest.raises(ValueError, match="at most 255 frames"):
+        redundancy.pack(tokens[..., :4])
+    assert unpack(redundancy.pack(tokens[..., :3])).equal(tokens[..., :3])

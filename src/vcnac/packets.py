@@ -55,8 +55,12 @@ class Redundancy:
 
     def pack(self, tokens: Tensor | ArrayLike) -> bytes:
         """The packet for the stream's next frames."""
-        frames = concatenated([*self._earlier, _checked_frames(tokens)])
-        packet = pack(frames)
+        new = _checked_frames(tokens)
+        if self._earlier and len(self._earlier[0]) != len(new):
+            raise ValueError(f"this stream's frames have {len(self._earlier[0])} group(s), not {len(new)}")
+        # Repeats give way to new frames where a packet cannot hold both.
+        frames = concatenated([*self._earlier, new])[..., -max(new.shape[-1], MAX_FRAMES // len(new)) :]
+        packet = _written(frames)
         self._earlier = [frames[:, : self._codebooks, max(0, frames.shape[-1] - self._frames) :]]
         return packet
 
