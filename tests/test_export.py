@@ -102,9 +102,17 @@ def test_the_largest_streaming_decoder_takes_every_count(codec, graphs):
         assert np.abs(audio - expected.numpy()).max() < 1e-3, count
 
 
-def test_a_graph_names_its_model_and_no_path(codec, graphs, sessions):
+def test_even_the_largest_graphs_have_few_enough_nodes_to_load_quickly(graphs):
+    assert (
+        max(len(onnx.load(path, load_external_data=False).graph.node) for path in graphs.glob("*.onnx"))
+        < 7000
+    )
+
+
+def test_a_whole_clip_graph_is_plain_onnx_and_names_its_model_and_no_path(codec, graphs, sessions):
     described = sessions[1].get_modelmeta().custom_metadata_map
     assert described == {"model": codec.model_id, "layout": "stereo", "codebooks": "26"}
+    assert {node.domain for node in onnx.load(graphs / "decoder-stereo.onnx").graph.node} == {""}
     assert str(Path(vcnac.__file__).parent).encode() not in (graphs / "decoder-stereo.onnx").read_bytes()
 
 
@@ -153,6 +161,8 @@ def test_a_graph_that_is_wrong_or_does_not_load_is_not_written(first_codec, tmp_
         lambda x: torch.view_as_real(torch.fft.ifft(torch.fft.fft(x.unflatten(1, (-1, 6))) * x[:1, :6])),
         lambda x: (x * 9).long() // 4 + (x * 9).long() % 5 + torch.arange(x.shape[1]),
         lambda x: F.softplus(x * 30, beta=2).clamp(min=1e-12).log(),
+        lambda x: x[..., None] * x[0, :, None].cos() * x[:, None, :5] + torch.arange(2.0)[:, None, None],
+        lambda x: x[..., None].expand(-1, -1, 3).flatten(1),
         lambda x: x.unflatten(1, (-1, 6))[(x[0, :4] > 0).long(), :, torch.arange(4)],
     ],
 )
@@ -161,6 +171,26 @@ def test_operators_match_pytorch_at_a_length_that_was_not_traced(function):
     x = torch.randn(2, 60, generator=torch.Generator().manual_seed(0))
     (y,) = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"x": x.numpy()})
     np.testing.assert_allclose(y, function(x), atol=1e-3)
+
+
+def stages(x, kept=False):
+    """They carry two tensors, of which one grows, and read an unbound input and a constant of their own."""
+    total, trail, totals = x, x[:1], []
+    for row, signs in zip(x.repeat(10, 1).unbind(), torch.arange(40.0).view(20, 2, 1).cos(), strict=True):
+        total = (total * 0.9 + row * signs).sin()
+        trail = torch.cat([trail, total.amax(0, keepdim=True)])
+        totals.append(total)
+    return torch.cat([trail, *totals]) if kept else trail
+
+
+@pytest.mark.parametrize(("kept", "loops"), [(False, 1), (True, 0)])
+def test_stages_become_a_loop_unless_later_nodes_read_inside_it(kept, loops):
+    graph = translated(lambda given: {"y": stages(given["x"], kept)}, lambda n: {"x": torch.ones(2, n)})
+    onnx.checker.check_model(graph)
+    assert [node.op_type for node in graph.graph.node].count("Loop") == loops
+    x = torch.randn(2, 7, generator=torch.Generator().manual_seed(0))
+    (y,) = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"x": x.numpy()})
+    np.testing.assert_allclose(y, stages(x, kept), atol=1e-5)
 
 
 @pytest.mark.parametrize(

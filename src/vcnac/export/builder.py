@@ -12,6 +12,7 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
 
+from vcnac.export.loops import rolled
 from vcnac.export.tracing import Shape, Size
 
 OPSET = 20
@@ -82,12 +83,13 @@ class Builder:
             if not needed.isdisjoint(node.output):
                 nodes.append(node)
                 needed.update(node.input)
-        constants = [
-            numpy_helper.from_array(x, name) for name, x in self._constants.items() if name in needed
-        ]
-        needed -= inputs.keys()
-        graph = helper.make_graph(nodes[::-1], "vcnac", _described(inputs), _described(outputs), constants)
-        graph.value_info.extend(_described({x.name: x for x in inner if x.name in needed}))
+        nodes = list(rolled(nodes[::-1], self._constants, self._constant))
+        constants, widening = self._stored(nodes)
+        graph = helper.make_graph(
+            widening + nodes, "vcnac", _described(inputs), _described(outputs), constants
+        )
+        made = {name for node in nodes for name in node.output}
+        graph.value_info.extend(_described({x.name: x for x in inner if x.name in made}))
         return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
 
     def _name(self, x: Any) -> str:
@@ -107,15 +109,34 @@ class Builder:
         return self.node("Add", self.node("Mul", self.frames, per_frame), offsets)
 
     def _constant(self, x: np.ndarray) -> str:
-        """Named by its content, and stored in fewer bits if that loses nothing."""
-        for narrow in (np.int8, np.float16) if x.nbytes >= LARGE_BYTES else ():
-            with np.errstate(all="ignore"):
-                stored = x.astype(narrow)
-            if stored.nbytes < x.nbytes and np.array_equal(stored, x):
-                return self.node("Cast", self._constant(stored), to=helper.np_dtype_to_tensor_dtype(x.dtype))
+        """Named by its content."""
         name = hashlib.sha256(f"{x.dtype}{x.shape}".encode() + x.tobytes()).hexdigest()[:12]
         self._constants[name] = x
         return name
+
+    def _stored(self, nodes: list[onnx.NodeProto]) -> tuple[list[onnx.TensorProto], list[onnx.NodeProto]]:
+        """The constants that they read, and the casts that restore those that are stored in fewer bits."""
+        in_loops = [inner for node in nodes for attribute in node.attribute for inner in attribute.g.node]
+        read = {name for node in nodes + in_loops for name in node.input}
+        constants, casts = [], []
+        for name in sorted(read & self._constants.keys()):
+            x = self._constants[name]
+            stored = _narrowed(x)
+            constants.append(numpy_helper.from_array(stored, name if stored is x else f"{name}.stored"))
+            if stored is not x:
+                wide = helper.np_dtype_to_tensor_dtype(x.dtype)
+                casts.append(helper.make_node("Cast", [constants[-1].name], [name], to=wide))
+        return constants, casts
+
+
+def _narrowed(x: np.ndarray) -> np.ndarray:
+    """Weights in fewer bits, if that loses nothing."""
+    for narrow in (np.int8, np.int16, np.float16) if x.nbytes >= LARGE_BYTES else ():
+        with np.errstate(all="ignore"):
+            stored = x.astype(narrow)
+        if stored.nbytes < x.nbytes and np.array_equal(stored, x):
+            return stored
+    return x
 
 
 @cache

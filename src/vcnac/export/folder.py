@@ -74,27 +74,31 @@ def _share_weights(exported: dict[Graph, onnx.ModelProto], folder: Path) -> list
 
     A name follows from the content, so a graph of an earlier export never meets other weights than its own.
     """
-    places: dict[str, tuple[str, int]] = {}
+    places: dict[bytes, tuple[str, int]] = {}
     for kind, title in ((StreamDecoder, "decoder"), (StreamEncoder, "encoder")):
         tensors = [
             tensor
             for graph, model in exported.items()
             for tensor in model.graph.initializer
-            if isinstance(graph, kind) and len(tensor.raw_data) >= LARGE_BYTES
+            if isinstance(graph, kind) and _is_weights(tensor)
         ]
         data, offsets = bytearray(), {}
-        for tensor in tensors:
-            if tensor.name not in places and tensor.name not in offsets:
-                offsets[tensor.name] = len(data)
-                data += tensor.raw_data + bytes(-len(tensor.raw_data) % _ALIGNMENT)
+        for content in sorted({tensor.raw_data for tensor in tensors} - places.keys()):
+            offsets[content] = len(data)
+            data += content + bytes(-len(content) % _ALIGNMENT)
         if data:
             file_name = f"{title}-{hashlib.sha256(data).hexdigest()[:12]}.weights"
             (folder / file_name).write_bytes(data)
-            places |= {name: (file_name, offset) for name, offset in offsets.items()}
+            places |= {content: (file_name, offset) for content, offset in offsets.items()}
         for tensor in tensors:
-            set_external_data(tensor, *places[tensor.name], len(tensor.raw_data))
+            set_external_data(tensor, *places[tensor.raw_data], len(tensor.raw_data))
             tensor.ClearField("raw_data")
     return sorted({file_name for file_name, _ in places.values()})
+
+
+def _is_weights(tensor: onnx.TensorProto) -> bool:
+    """Not int64, which may be sizes: ONNX Runtime needs those in the graph."""
+    return len(tensor.raw_data) >= LARGE_BYTES and tensor.data_type != onnx.TensorProto.INT64
 
 
 def _by_manifest(graphs: Sequence[Graph]) -> dict[str, list[Graph]]:

@@ -1,25 +1,27 @@
 """The four kinds of graph: what each computes, and how it is checked against PyTorch."""
 
+import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 import torch.nn.functional as F
+from onnxruntime import GraphOptimizationLevel, InferenceSession, SessionOptions
 from torch import Tensor
 
 from vcnac.codec import Codec
 from vcnac.dsp.distances import si_sdr
 from vcnac.dsp.rates import FRAME_SAMPLES, PAD, SAMPLE_RATE, check_codebooks, counts_of
-from vcnac.export.counts import decode_counted
 from vcnac.export.tracing import Tensors
 from vcnac.export.translation import translated
 from vcnac.layouts import Layout
 from vcnac.model.state import StreamingState
+from vcnac.model.waveform import WaveformModel
 from vcnac.runtime.batches import DecodingBatch
 
 STATE, NEXT = "state.", "next."
@@ -52,7 +54,7 @@ class Graph(ABC):
     def compute(self, given: Tensors) -> Tensors: ...
 
     @abstractmethod
-    def agrees(self, session: onnxruntime.InferenceSession, audio: Tensor) -> bool:
+    def agrees(self, session: InferenceSession, audio: Tensor) -> bool:
         """Whether the exported graph does what PyTorch does, with this audio or its tokens."""
 
     def exported(self) -> onnx.ModelProto:
@@ -62,10 +64,8 @@ class Graph(ABC):
 
     def check(self, path: Path) -> None:
         """Runs the file in ONNX Runtime, and raises ValueError unless it matches PyTorch."""
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
         try:
-            session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            session = _session(path)
             with torch.inference_mode():
                 agrees = self.agrees(session, _tones_in_noise(self.channels))
         except Exception as error:  # ONNX Runtime's errors share no other base.
@@ -115,7 +115,7 @@ class Encoder(Graph):
     def compute(self, given: Tensors) -> Tensors:
         return {"tokens": self._encoded(given["audio"])}
 
-    def agrees(self, session: onnxruntime.InferenceSession, audio: Tensor) -> bool:
+    def agrees(self, session: InferenceSession, audio: Tensor) -> bool:
         (tokens,) = session.run(["tokens"], {"audio": audio.numpy()})
         return self._codes_as_well(torch.from_numpy(tokens), self._encoded(audio), audio)
 
@@ -129,7 +129,7 @@ class Decoder(Graph):
     def compute(self, given: Tensors) -> Tensors:
         return {"audio": self._decoded(given["tokens"])}
 
-    def agrees(self, session: onnxruntime.InferenceSession, audio: Tensor) -> bool:
+    def agrees(self, session: InferenceSession, audio: Tensor) -> bool:
         tokens = self._encoded(audio)
         return _sounds_the_same(session.run(["audio"], {"tokens": tokens.numpy()})[0], self._heard(tokens))
 
@@ -150,6 +150,10 @@ class StreamGraph(Graph):
     @abstractmethod
     def step(self, given: Tensors, state: StreamingState) -> Tensor: ...
 
+    def exported(self) -> onnx.ModelProto:
+        """Already optimised: each change that ONNX Runtime makes as it loads costs a pass over all nodes."""
+        return _optimised(_optimised(super().exported()))  # Its later steps leave work for its first.
+
     def example(self, frames: int) -> Tensors:
         with torch.inference_mode():
             self.step(self.chunk(1), state := StreamingState())
@@ -159,7 +163,7 @@ class StreamGraph(Graph):
         state = StreamingState({name.removeprefix(STATE): x for name, x in given.items() if STATE in name})
         return {self.gives: self.step(given, state)} | {NEXT + name: x for name, x in state.after.items()}
 
-    def _streamed(self, session: onnxruntime.InferenceSession, chunks: list[Tensors]) -> np.ndarray:
+    def _streamed(self, session: InferenceSession, chunks: list[Tensors]) -> np.ndarray:
         state = {name: x.numpy() for name, x in self.example(1).items() if name.startswith(STATE)}
         names, pieces = [self.gives, *(NEXT + name.removeprefix(STATE) for name in state)], []
         for chunk in chunks:
@@ -184,7 +188,7 @@ class StreamEncoder(StreamGraph):
     def step(self, given: Tensors, state: StreamingState) -> Tensor:
         return self._encoded_chunk(given["audio"], state, given["counts"])
 
-    def agrees(self, session: onnxruntime.InferenceSession, audio: Tensor) -> bool:
+    def agrees(self, session: InferenceSession, audio: Tensor) -> bool:
         margin, counts = self.model.margin, self._checked_counts()
         padded = F.pad(audio, (margin, margin))
         chunks = [
@@ -205,11 +209,13 @@ class StreamDecoder(StreamGraph):
         return {"tokens": torch.zeros(self.codebooks, frames, dtype=torch.long)}
 
     def step(self, given: Tensors, state: StreamingState) -> Tensor:
-        tokens = given["tokens"]
-        counts = counts_of(tokens)
-        return decode_counted(self.model, tokens.clamp(min=0).T[None], self.channels, state, counts[None])[0]
+        model, tokens = self.model, given["tokens"].clamp(min=0).T[None]
+        counts = counts_of(given["tokens"])[None]
+        # The paper's model takes no notice of counts.
+        latent = model.skeleton.quantiser.decode(tokens, counts) if isinstance(model, WaveformModel) else None
+        return model.decode(tokens, self.channels, state, counts, latent)[0]
 
-    def agrees(self, session: onnxruntime.InferenceSession, audio: Tensor) -> bool:
+    def agrees(self, session: InferenceSession, audio: Tensor) -> bool:
         tokens = self._encoded(audio, self._checked_counts())
         chunks = [{"tokens": tokens[:, start:stop]} for start, stop in CHECKED_CHUNKS]
         got = self._streamed(session, chunks)[:, self.model.latency :]
@@ -217,6 +223,25 @@ class StreamDecoder(StreamGraph):
 
 
 KINDS: dict[str, type[Graph]] = {kind.kind: kind for kind in (Encoder, Decoder, StreamEncoder, StreamDecoder)}
+
+
+def _session(graph: Path | bytes, disabled: Sequence[str] = (), **settings: object) -> InferenceSession:
+    options = SessionOptions()
+    for name, value in (settings | {"intra_op_num_threads": 1}).items():
+        setattr(options, name, value)
+    return InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=disabled)
+
+
+def _optimised(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """In the ways that suit any processor, except that folding constants would widen the weights."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _session(
+            graph.SerializeToString(),
+            disabled=["ConstantFolding"],
+            graph_optimization_level=GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+            optimized_model_filepath=(path := str(Path(scratch, "graph.onnx"))),
+        )
+        return onnx.load(path)
 
 
 def _sounds_the_same(got: np.ndarray, wanted: np.ndarray) -> bool:

@@ -17,6 +17,7 @@ from vcnac.export.tracing import Size, Variable
 
 TRANSLATIONS: dict[str, Callable[..., Any]] = {}
 END = 2**63 - 1
+SHORT_ROW = 32
 
 
 def translates(names: str) -> Callable:
@@ -31,11 +32,24 @@ def _made_by(x: Any, *operators: str) -> bool:
     return isinstance(x, Value) and x.operator in operators
 
 
-# Arithmetic.
+# Arithmetic. ONNX Runtime broadcasts a row at a time, which for short rows is several times as slow as a
+# matrix product.
 
 
 def _elementwise(kind: str, g: Builder, out: Variable, *operands: Any) -> str:
-    return g.node(kind, *(g.cast(x, out.dtype) for x in operands))
+    return g.node(kind, *(g.cast(_in_whole_rows(x, out), out.dtype) for x in operands))
+
+
+def _in_whole_rows(x: Any, out: Variable) -> Any:
+    if isinstance(x, Tensor) and x.numel() > 1 and out.shape[-1] in range(SHORT_ROW):
+        return x.expand(*x.shape[:-1], out.shape[-1])
+    return x
+
+
+def _is_outer(column: Any, row: Any) -> bool:
+    """Whether their product is also their matrix product, and larger than either."""
+    tall, wide = (getattr(x, "shape", ())[-2:] for x in (column, row))
+    return [size == 1 for size in (*tall, *wide)] == [False, True, True, False]
 
 
 def _comparison(kind: str, g: Builder, out: Variable, *operands: Any) -> str:
@@ -53,7 +67,7 @@ def _add_alike(translation: Callable, same_name: str = "", **renamed: str) -> No
 _add_alike(
     _elementwise, "Abs Add Ceil Cos Erf Exp Floor Log Neg Pow Relu Round Sigmoid Sign Sin Sqrt Sub Tanh"
 )
-_add_alike(_elementwise, "Div MatMul", mm="MatMul", bmm="MatMul", maximum="Max", minimum="Min")
+_add_alike(_elementwise, "Div", maximum="Max", minimum="Min")
 _add_alike(_elementwise, bitwise_and="And", bitwise_or="Or", bitwise_not="Not")
 _add_alike(_comparison, eq="Equal", lt="Less", le="LessOrEqual", gt="Greater", ge="GreaterOrEqual")
 
@@ -74,7 +88,14 @@ def _product(g: Builder, out: Variable, x: Any, y: Any) -> str:
         x, y = x.args[0], x.args[1] * y
     if isinstance(y, int | float) and math.isclose(y, 1):
         return _converted(g, out, x)
+    if _made_by(x, "mul") and _is_outer(x.args[0], y) and out.dtype.is_floating_point:
+        return g.node("Mul", _matrix_product(g, out, x.args[0], y), g.cast(x.args[1], out.dtype))
     return _elementwise("And" if out.dtype == torch.bool else "Mul", g, out, x, y)
+
+
+@translates("matmul mm bmm")
+def _matrix_product(g: Builder, out: Variable, x: Any, y: Any) -> str:
+    return g.node("MatMul", g.cast(x, out.dtype), g.cast(y, out.dtype))
 
 
 @translates("reciprocal")
@@ -250,7 +271,12 @@ def _reshaped(g: Builder, out: Variable, x: Value, *_: Any) -> str:
 
 @translates("expand expand_as")
 def _expanded(g: Builder, out: Variable, x: Value, *_: Any) -> str:
-    return x.name if x.shape == out.shape else g.node("Expand", x, out.shape)
+    if x.shape == out.shape:
+        return x.name
+    row = out.shape[-1]
+    if isinstance(row, int) and x.shape == (*out.shape[:-1], 1) and x.dtype.is_floating_point:
+        return _matrix_product(g, out, x, torch.ones(1, row))
+    return g.node("Expand", x, out.shape)
 
 
 @translates("repeat")
@@ -317,9 +343,7 @@ def _unbound(g: Builder, outs: list[Variable], x: Value, dim: int = 0) -> list[s
     if _made_by(x, "unfold") and dim == -1:  # Shifted copies of the source, with no need for its windows.
         source, along, size, step = x.args
         return [_sliced(g, None, source, along, at, at + 1 - size or END, step) for at in range(size)]
-    return [
-        g.node("Squeeze", part, [dim]) for part in g.nodes("Split", len(outs), x, [1] * len(outs), axis=dim)
-    ]
+    return [_selected(g, out, x, dim, index) for index, out in enumerate(outs)]
 
 
 @translates("unfold")

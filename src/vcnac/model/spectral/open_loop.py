@@ -26,14 +26,21 @@ class ResidualCoder:
     This is all that differs between the two ends: the decoder has the tokens, and the encoder searches.
     """
 
-    def __init__(self, tokens: Tensor) -> None:
-        self.tokens = tokens
+    def __init__(self, tokens: Tensor, counts: Tensor | None = None) -> None:
+        """`counts` [batch, frames] is how many of the tokens are sent, if not all."""
+        self.tokens, self._counts = tokens, counts
         """[batch, frames, stages]"""
         self._next, self._end = 0, tokens.shape[-1]
 
     @property
     def left(self) -> int:
         return max(self._end - self._next, 0)
+
+    def received(self, stages: int) -> Tensor | int:
+        """How many of the next `stages` are sent, shaped to multiply coefficients."""
+        if self._counts is None:
+            return min(stages, self.left)
+        return (self._counts - self._next).clamp(0, stages)[:, None, :, None, None]
 
     @torch.no_grad()
     def code(
@@ -57,8 +64,10 @@ class ResidualCoder:
     def _exchange(
         self, codebooks: DetailCodebooks, target: Tensor | None, steps: Steps, planned: range
     ) -> Tensor:
-        sent = range(planned.start, min(planned.stop, self._end))
-        return codebooks.decode(self.tokens[..., sent.start : sent.stop], steps, sent)
+        held, sent = range(planned.start, min(planned.stop, self._end)), None
+        if self._counts is not None:
+            sent = torch.arange(held.start, held.stop, device=self.tokens.device) < self._counts[..., None]
+        return codebooks.decode(self.tokens[..., held.start : held.stop], steps, held, sent)
 
 
 class SearchingCoder(ResidualCoder):
@@ -111,7 +120,7 @@ class RoundCoder(nn.Module):
     def code(
         self, posterior: Posterior, rate: Tensor, stages: int, coder: ResidualCoder, target: Tensor | None
     ) -> Posterior:
-        spent = rate * min(stages, coder.left)
+        spent = rate * coder.received(stages)
         error = None if target is None else target - posterior.mean
         step = coder.code(self.codebooks, error, posterior.log_variance, rate, stages)
         return posterior.after(step, spent)
@@ -144,7 +153,11 @@ class Rounds(nn.Module):
                 break
             if index:
                 refiner = self.refiners[min(index, len(self.refiners)) - 1]
-                posterior, hidden = refiner(posterior, hidden, level, state.of(index))
+                refined, seen = refiner(posterior, hidden, level, state.of(index))
+                # A graph cannot stop where its tokens do, so it undoes the later refiners.
+                if isinstance(has_round := coder.received(stages) > 0, Tensor):
+                    refined, seen = refined.where(has_round, posterior), seen.where(has_round[..., 0], hidden)
+                posterior, hidden = refined, seen
             if index < self.config.focused_rounds:
                 round_, rate = self.narrow.plan(posterior, planned)
                 posterior = self.narrow.code(posterior, rate, stages, coder, focused_target)
@@ -199,8 +212,10 @@ class OpenLoopModel(SpectralModel):
         counts: Tensor | None = None,
         latent: Tensor | None = None,
     ) -> Tensor:
-        guide = self.decode_guide(tokens, channels, state, latent=latent)
-        prior, detail = self._code(guide, ResidualCoder(tokens[..., self.config.guide_tokens :]), state)
+        """All of a stream's `counts` must be equal."""
+        guide, first = self.decode_guide(tokens, channels, state, counts, latent), self.config.guide_tokens
+        coder = ResidualCoder(tokens[..., first:], None if counts is None else counts - first)
+        prior, detail = self._code(guide, coder, state)
         return self.synthesise(guide, prior, detail, state)[0]
 
     def _code(
