@@ -163,6 +163,8 @@ def test_a_graph_that_is_wrong_or_does_not_load_is_not_written(first_codec, tmp_
         lambda x: F.softplus(x * 30, beta=2).clamp(min=1e-12).log(),
         lambda x: x[..., None] * x[0, :, None].cos() * x[:, None, :5] + torch.arange(2.0)[:, None, None],
         lambda x: x[..., None].expand(-1, -1, 3).flatten(1),
+        lambda x: torch.cat([x[..., None][..., :0].flatten(0, 1), x.flatten()[:, None]], -1),
+        lambda x: x.index_select(-1, (x[0] > 0).long() * 5),
         lambda x: x.unflatten(1, (-1, 6))[(x[0, :4] > 0).long(), :, torch.arange(4)],
     ],
 )

@@ -41,8 +41,8 @@ def _elementwise(kind: str, g: Builder, out: Variable, *operands: Any) -> str:
 
 
 def _in_whole_rows(x: Any, out: Variable) -> Any:
-    if isinstance(x, Tensor) and x.numel() > 1 and out.shape[-1] in range(SHORT_ROW):
-        return x.expand(*x.shape[:-1], out.shape[-1])
+    if isinstance(x, Tensor) and x.numel() > 1 and isinstance(row := out.shape[-1], int) and row < SHORT_ROW:
+        return x.expand(*x.shape[:-1], row)
     return x
 
 
@@ -298,7 +298,8 @@ def _transposed(g: Builder, out: Variable, x: Value, first: int, second: int) ->
 
 @translates("cat")
 def _joined(g: Builder, out: Variable, parts: list[Value], dim: int = 0) -> str:
-    return g.node("Concat", *(g.cast(part, out.dtype) for part in parts), axis=dim)
+    filled = [part for part in parts if 0 not in part.shape] or parts
+    return g.node("Concat", *(g.cast(part, out.dtype) for part in filled), axis=dim)
 
 
 @translates("stack")

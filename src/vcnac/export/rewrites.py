@@ -68,6 +68,7 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     aten.any: lambda x, dim, keepdim=False: x.bool().float().amax(dim, keepdim) > 0,
     aten.embedding: lambda table, index, *_: table[index],
     aten.exp2: lambda x: (x * math.log(2)).exp(),
+    aten.index_select: lambda x, dim, index: x[(slice(None),) * (dim % x.ndim) + (index,)],
     aten.lerp: lambda x, y, weight: x * (1 - weight) + y * weight,
     aten.linalg_vector_norm: lambda x, order, *over: (
         (x.square() if order == 2 else x.abs() ** order).sum(*over) ** (1 / order)
