@@ -156,7 +156,9 @@ class Rounds(nn.Module):
                 refined, seen = refiner(posterior, hidden, level, state.of(index))
                 # A graph cannot stop where its tokens do, so it undoes the later refiners.
                 if isinstance(has_round := coder.received(stages) > 0, Tensor):
-                    refined, seen = refined.where(has_round, posterior), seen.where(has_round[..., 0], hidden)
+                    refined.mean = refined.mean.where(has_round, posterior.mean)
+                    refined.log_variance = refined.log_variance.where(has_round, posterior.log_variance)
+                    seen = seen.where(has_round[..., 0], hidden)
                 posterior, hidden = refined, seen
             if index < self.config.focused_rounds:
                 round_, rate = self.narrow.plan(posterior, planned)
