@@ -22,7 +22,7 @@ _TO_THE_END = {"ignore_length": "1"}
 # Left alone, FFmpeg studies 5 s of a WAV stream before giving any, though the header says it all.
 _LIVE_WAV = {"analyzeduration": "100000", "max_probe_packets": "4", **_TO_THE_END}
 _FLV = {"flv_full_metadata": "1"}  # It then gives the stated size.
-# Tags need not be UTF-8. PyAV 19, which Python 3.11 cannot have, keeps their bytes unasked.
+# Tags need not be UTF-8. PyAV 19 keeps their bytes unasked.
 _TAG_BYTES: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__version__ < "19" else {}
 
 # A file with such a name is reported if it cannot be read. Any other has to show that it is audio.

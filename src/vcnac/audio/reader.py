@@ -181,8 +181,9 @@ class AudioReader(AbstractContextManager["AudioReader"]):
                     f" at {frame.sample_rate} Hz; split it there, or convert it to one layout and sample rate"
                 )
             pieces += self._gaps.before(frame.pts, frame.samples)
-            for part in to_float.resample(frame):  # `to_ndarray` would copy.
-                pieces.append(np.ndarray((part.samples, self._channels), np.float32, part.planes[0]).T)
+            for part in to_float.resample(frame):
+                plane = memoryview(part.planes[0])  # `to_ndarray` would copy.
+                pieces.append(np.ndarray((part.samples, self._channels), np.float32, plane).T)
         return pieces
 
     @property

@@ -9,6 +9,7 @@ from av.container import OutputContainer
 from av.stream import Disposition, Stream
 
 from vcnac.container import Picture
+from vcnac.metadata.tags import text_of
 
 _CODECS = {"image/jpeg": "mjpeg"} | {f"image/{name}": name for name in ("png", "bmp", "gif", "tiff", "webp")}
 _TYPES = {codec: media_type for media_type, codec in _CODECS.items()}
@@ -38,9 +39,8 @@ def is_picture(stream: Stream) -> bool:
     return bool(stream.disposition & Disposition.attached_pic)
 
 
-def read_picture(packet: av.Packet, tags: dict[str, str]) -> Picture:
-    """`tags` are those of the packet's stream."""
-    image = cast(Any, packet.stream.codec_context)
+def read_picture(packet: av.Packet, stream: Stream) -> Picture:
+    image, tags = cast(Any, stream.codec_context), text_of(stream.metadata)
     media_type = _TYPES.get(image and image.name, "application/octet-stream")
     width, height = (max(1, getattr(image, side, 1)) for side in ("width", "height"))
     role = _ROLE_NAMES.index(tags["comment"]) if tags.get("comment") in _ROLE_NAMES else _FRONT_COVER

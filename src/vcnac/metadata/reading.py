@@ -53,9 +53,9 @@ def _from_ffmpeg(
     container: InputContainer, tags: dict[str, str], packets: Iterable[av.Packet], rate: int
 ) -> Metadata:
     pictures = [
-        read_picture(each, text_of(each.stream.metadata))
+        read_picture(each, each.stream)
         for each in packets
-        if each.size and is_picture(each.stream)
+        if each.size and each.stream and is_picture(each.stream)
     ]
     chapters = []
     for each in container.chapters():
