@@ -105,6 +105,12 @@ def test_integer_samples_round_and_clip_but_never_wrap(name, depth):
     assert writer.clipped_samples == 2
 
 
+@pytest.mark.parametrize(("name", "rate"), [("mp3", 44_100), ("mp3", RATE), ("m4a", 44_100), ("opus", RATE)])
+def test_a_lossy_file_longer_than_its_encoders_look_ahead_keeps_its_length(tmp_path, name, rate):
+    write_audio(tmp_path / f"a.{name}", noise(2, 100_003), rate, STEREO)
+    assert read_audio(tmp_path / f"a.{name}")[0].shape == (2, 100_003)
+
+
 def test_default_wav_keeps_the_very_quiet_and_the_very_loud(tmp_path):
     audio = np.array([[1e-9, -2.4]], np.float32)
     write_audio(tmp_path / "a.wav", audio, RATE, MONO)

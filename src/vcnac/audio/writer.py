@@ -69,6 +69,8 @@ class AudioWriter:
         # "bitexact" keeps FFmpeg's version out of the tags.
         options = {"fflags": "+bitexact+flush_packets"} | _MUXER_OPTIONS.get(name, {})
         muxer = "mp4" if name == "m4a" else name
+        if muxer == "mp4":  # Older FFmpegs would round its length to milliseconds.
+            options["movie_timescale"] = str(sample_rate)
         self._container = av.open(self._file, "w", format=muxer, container_options=options)
         self._container.metadata.update(label_tags(layout, name))
         # The encoders of MP3 and AAC take each channel in a plane of its own.
@@ -78,6 +80,8 @@ class AudioWriter:
             file_format.encoder, rate=sample_rate, layout=self._av_layout, format=samples, bit_rate=bitrate
         )
         self._stream = cast(av.AudioStream, stream)
+        if name == "mp3":  # At a constant rate, LAME 4 holds back more than FFmpeg can take at the end.
+            self._stream.codec_context.options = {"abr": "1"}
 
     def __enter__(self) -> Self:
         return self
