@@ -1,4 +1,5 @@
 import _thread
+import errno
 import io
 import json
 import os
@@ -10,6 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -658,6 +660,57 @@ def test_a_full_disk_leaves_no_output(run, refuses, name):
         refuses(f"decode a.vcn -o {name}", "File too large")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_disk_that_fills_in_the_last_write_to_stdout_is_one_error(run, tmp_path, unbuffered):
+    resource = pytest.importorskip("resource")
+    clip("a.wav")
+    run("encode a.wav")
+    room = len(run("decode a.vcn -o -")[0]) - 100
+    with (tmp_path / "b.wav").open("wb") as output:
+        result = subprocess.run(
+            [*VCNAC, "decode", "a.vcn", "-o", "-"],
+            stdout=output,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        )
+    assert (result.returncode, result.stderr) == (1, b"vcnac: error: a.vcn -> stdout: File too large\n")
+
+
+def test_an_unbuffered_target_that_takes_part_of_each_write_gets_everything(codec, tmp_path):
+    class Slow(io.FileIO):
+        def write(self, data):
+            return super().write(data[:50])
+
+    clip("a.wav")
+    for code, source, name in [(encode_file, "a.wav", "b.vcn"), (decode_file, "b.vcn", "b.wav")]:
+        code(codec, source, name)
+        with Slow("slow", "w") as target:
+            code(codec, source, target)
+            assert not target.closed
+        assert (tmp_path / "slow").read_bytes() == (tmp_path / name).read_bytes()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not tell that a file appends")
+def test_a_target_that_appends_is_written_as_a_pipe(codec, tmp_path):
+    clip("a.wav")
+    encode_file(codec, "a.wav", "a.vcn")
+    decode_file(codec, "a.vcn", pipe := Pipe())
+    with (tmp_path / "b.wav").open("ab") as target:
+        decode_file(codec, "a.vcn", target)
+    assert (tmp_path / "b.wav").read_bytes() == pipe.getvalue()
+
+
+def test_an_encoders_own_failure_is_one_line(run, refuses, monkeypatch):
+    def fail(*_):
+        raise av.error.MemoryError(errno.ENOMEM, "Cannot allocate memory")
+
+    clip("a.wav")
+    run("encode a.wav")
+    monkeypatch.setattr(AudioWriter, "write", fail)
+    refuses("decode a.vcn -o a.mp3", "Cannot allocate memory")
 
 
 @pytest.mark.parametrize("arguments", ["--help", "--version", "encode --help", "info a.vcn"])

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 import typer
+from av import FFmpegError
 from tqdm import tqdm
 
 from vcnac.cli.messages import FORCE_ADVICE, Advice, advising, print_error, say, warn
@@ -19,7 +20,7 @@ from vcnac.files import Progress, Report
 
 Work = Callable[[Path | BufferedReader, Path | BinaryIO, Progress], Report | None]
 """It gives None if the output is up to date."""
-Outcome = Report | ValueError | OSError | None
+Outcome = Report | Exception | None
 
 
 def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice, passed_over: int = 0) -> None:
@@ -111,7 +112,7 @@ class _Runner:
             )
         except BrokenPipeError:
             raise  # The next program has had enough, and typer ends quietly.
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, FFmpegError) as error:
             return error, 0
         return report, time.perf_counter() - started
 

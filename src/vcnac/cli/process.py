@@ -8,7 +8,7 @@ import platform
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import vcnac
 
@@ -44,11 +44,14 @@ def exiting_promptly() -> Iterator[None]:
 
     @atexit.register  # Before any other handler, so that it runs after them.
     def leave() -> None:
-        with suppress(OSError, ValueError):  # The usual exit will report it.
-            for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            for stream in filter(None, (sys.stderr, sys.stdout)):
                 stream.flush()
-            if isinstance(status, int):
-                os._exit(status)
+        except (OSError, ValueError):
+            if not status:  # The usual exit will report it. A command that failed has done so already.
+                return
+        if isinstance(status, int):
+            os._exit(status)
 
     try:
         yield

@@ -1,9 +1,10 @@
 """What encoding and decoding a file have in common."""
 
+import io
 import os
 import stat
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
@@ -75,6 +76,16 @@ def _identity(place: Path | BinaryIO) -> tuple[int, int] | None:
 
 def open_output(target: Path | BinaryIO, replace: bool = True) -> AbstractContextManager[BinaryIO]:
     if not isinstance(target, Path):
-        return nullcontext(target)
+        return _buffered(target) if isinstance(target, io.RawIOBase) else nullcontext(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     return atomic_write(target, replace)
+
+
+@contextmanager
+def _buffered(raw: io.RawIOBase) -> Iterator[BinaryIO]:
+    """A raw file, as stdout is under PYTHONUNBUFFERED, may take part of a write and raise nothing."""
+    file = io.BufferedWriter(raw)
+    try:
+        yield file
+    finally:
+        file.detach()  # The caller's file stays open.

@@ -68,8 +68,16 @@ def check_replaceable(outputs: Iterable[Path], force: bool) -> None:
 
 
 def can_seek(file: IO[bytes]) -> bool:
-    """`seekable()` is not enough: on Windows it is true of a pipe, where a seek then does nothing."""
+    """`seekable()` is also true where a seek does nothing: of a pipe on Windows, and of output after `>>`."""
     try:
-        return file.seekable() and stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+        return file.seekable() and stat.S_ISREG(os.fstat(file.fileno()).st_mode) and not _appends(file)
     except (AttributeError, OSError):  # It has no descriptor, like a file in memory or in an archive.
         return file.seekable()
+
+
+def _appends(file: IO[bytes]) -> bool:
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    return bool(fcntl.fcntl(file, fcntl.F_GETFL) & os.O_APPEND)
