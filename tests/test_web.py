@@ -23,7 +23,6 @@ from sounds import RATE, music
 import vcnac
 from vcnac import container
 from vcnac.audio import read_audio, write_audio
-from vcnac.dsp.rates import FRAME_RATE
 from vcnac.files import DecodeOptions, decode_file
 from vcnac.layouts import layout_named, mix_matrix
 from vcnac.model.shipped import SHIPPED
@@ -44,12 +43,13 @@ PATIENCE_MS = 300_000
 
 # Keeps what the page schedules: when, and each channel's samples.
 LISTEN = """{
-    window.heard = [];
+    [window.heard, window.buffers] = [[], []];
     const start = AudioBufferSourceNode.prototype.start;
     AudioBufferSourceNode.prototype.start = function (when) {
         const length = this.buffer.numberOfChannels;
         const channels = Array.from({ length }, (_, c) => this.buffer.getChannelData(c));
         heard.push({ sample: Math.round(when * 48000), channels });
+        buffers.push(new WeakRef(this.buffer));
         start.call(this, when);
     };
 }"""
@@ -261,12 +261,24 @@ def test_a_seek_in_an_hour_reads_little_and_gives_the_right_audio(page, codec, s
     server.sent.clear()
     page.goto(f"{server.url}/player/?src=/{name}%3Franges")
     expect(page.locator("#length")).to_have_text("1:00:00")
-    # Both decoders then begin their run-up at the same frame.
-    start = 3000.01 + vcnac.load("v2" if varies else "v1", "cpu").context_frames / FRAME_RATE
+    start = 3000.01
     player(page, f"{{ heard.length = 0; player.currentTime = {start} }}")
     got, expected = heard(page, RATE // 2), python_decodes(codec, site / name, start=start, duration=0.5)
     assert np.abs(got - expected).max() < 1e-3
-    assert sum(x for x in server.sent if isinstance(x, int)) < 0.8 * (site / name).stat().st_size
+    assert sum(x for x in server.sent if isinstance(x, int)) < 0.3 * (site / name).stat().st_size
+
+
+def test_seeks_leave_no_audio_behind(page, site, server):
+    page.goto(f"{server.url}/player/?src=/{made_up(site, 'hour.vcn', 3600)}%3Franges")
+    expect(page.locator("#length")).to_have_text("1:00:00")
+    for seconds in range(100, 3600, 500):
+        player(page, f"{{ heard.length = 0; player.currentTime = {seconds} }}")
+        page.wait_for_function("heard.length >= 3")
+    player(page, "{ player.currentTime = 3599.5 }")
+    page.get_by_role("button", name="Play", exact=True).wait_for()
+    page.request_gc()
+    kept = page.evaluate("buffers.map((buffer) => Boolean(buffer.deref()))")
+    assert len(kept) > 20 and sum(kept) < 5
 
 
 def test_tags_are_shown_as_text_and_the_keys_and_chapters_move(page, site):
@@ -312,6 +324,7 @@ def test_a_bad_file_gets_a_plain_message(page, site):
         expect(page.get_by_role("alert")).to_contain_text(message)
     player(page, "{ heard.length = 0; player.currentTime = 8; player.play() }")
     assert heard(page, RATE).any()
+    expect(page.get_by_role("alert")).to_be_empty()
     player(page, "player.open('/missing.vcn')")
     expect(page.get_by_role("alert")).to_contain_text("answered 404")
 
@@ -321,11 +334,33 @@ def test_another_site_embeds_it_and_fetches_no_model_until_it_plays(page, site, 
     other = server.url.replace("127.0.0.1", "localhost")
     (site / "blog.html").write_text(
         f'<script type="module" src="{other}/player/vcn-player.js"></script>'
+        '<body onkeydown="document.querySelector(`vcn-player`).handleKey(event)"><textarea></textarea>'
         '<vcn-player src="frozen/long/mono.vcn"></vcn-player>'
     )
     server.sent.clear()
     page.goto(f"{server.url}/blog.html")
     expect(page.locator("#title")).to_have_text("Étude in mono")
+    page.get_by_role("textbox").press_sequentially("milk jam")
+    expect(page.get_by_role("textbox")).to_have_value("milk jam")
     assert not [path for path in server.sent if "models" in path or "wasm" in path]
     page.get_by_role("button", name="Play", exact=True).click()
     assert heard(page, RATE).any()
+
+
+def test_a_download_shows_its_progress_and_one_that_fails_can_be_tried_again(page, server):
+    page.route("**/*.weights?*", lambda route: route.fulfill(body="<h1>Not found</h1>"))  # And so no cache.
+    page.goto(f"{server.url}/player/?src=/frozen/mono-26.vcn")
+    expect(page.get_by_role("alert")).to_contain_text("did not arrive whole")
+    page.get_by_role("button", name="Play", exact=True).wait_for()
+    expect(page.get_by_role("status")).to_be_empty()
+    page.unroute_all()
+    held = []
+    page.route("**/*.weights?*", lambda route: held.append(route))
+    server.sent.clear()
+    page.keyboard.press("Space")
+    expect(page.get_by_role("status")).to_have_text(re.compile(r"Fetching the decoder: [1-9]\d* of \d+ MB"))
+    while not held:
+        page.wait_for_timeout(50)
+    held[0].continue_()
+    assert heard(page, RATE // 10).any()
+    assert server.sent.count("/player/onnxruntime.wasm") <= 1

@@ -44,6 +44,10 @@ function copyRuntime() {
   return { file, bytes: data.length, sha256: createHash("sha256").update(data).digest("hex") };
 }
 
+if (options["keep-models"] && !fs.existsSync(path.join(out, "models"))) {
+  console.error(`${out} has no models to keep`);
+  process.exit(1);
+}
 try {
   if (!options["keep-models"]) options.model.forEach(exportDecoders);
 } catch (error) {

@@ -4,6 +4,7 @@ const [player, chooser] = ["vcn-player", "input"].map((name) => document.querySe
 
 async function open(source) {
   player.hidden = false;
+  document.title = "VCNAC player";
   await customElements.whenDefined("vcn-player");
   player.open(source);
 }

@@ -11,6 +11,8 @@ import { Steering } from "./steering.js";
 const FRAME_SAMPLES = SAMPLE_RATE / FRAME_RATE;
 const FIRST_FRAMES = 8;
 const MOST_FRAMES = 25;
+// Before a seek. The shipped models' context is longer, but the rest of it changes a sample by about 1e-5.
+const RUN_UP_FRAMES = 38;
 
 /** The audio's length in samples. */
 export function lengthOf({ end: { samples }, header }) {
@@ -21,7 +23,7 @@ export function lengthOf({ end: { samples }, header }) {
 export async function* decoded(reader, model, start) {
   const { layout, codebooks, rate } = reader.header;
   const stop = lengthOf(reader);
-  let frame = Math.max(0, Math.floor(start / FRAME_SAMPLES) - model.context_frames);
+  let frame = Math.max(0, Math.floor(start / FRAME_SAMPLES) - RUN_UP_FRAMES);
   const streams = layout.groups.map((group) => new Stream(model.graphs[group.coded], frame));
   const steering = layout.order === 1 ? new Steering() : undefined;
   const gains = layout.channels.map((_, channel) => layout.groups.flatMap((group) => group.gains[channel]));

@@ -3,6 +3,7 @@
 import { env, InferenceSession } from "onnxruntime-web/wasm";
 
 import { fetched } from "../format/bytes.js";
+import { downloadAll } from "./downloads.js";
 
 env.wasm.numThreads = 1; // Threads would need special headers from the server.
 
@@ -33,37 +34,26 @@ export async function loadModel(header, onProgress) {
 
   const weights = new Map(manifests.flatMap((each) => each.weights).map((file) => [file.file, file]));
   const files = [{ ...RUNTIME, file: `../../${RUNTIME.file}` }, ...weights.values(), ...chosen];
-  const total = files.reduce((sum, file) => sum + file.bytes, 0);
-  let done = 0;
-  const [runtime, ...data] = await Promise.all(
-    files.map((file) => download(file, folder, (bytes) => onProgress((done += bytes), total))),
-  );
-
-  env.wasm.wasmBinary = runtime;
+  const [runtime, ...responses] = await downloadAll(files, folder, onProgress);
+  const data = await Promise.all(responses.map((response) => response.arrayBuffer()));
   const externalData = [...weights.keys()].map((path) => ({ path, data: data.shift() }));
   const graphs = {};
-  for (const [index, name] of names.entries()) {
-    const session = await InferenceSession.create(data[index], { externalData, ...QUICK_TO_LOAD });
-    graphs[name] = { session, codebooks: chosen[index].codebooks };
-  }
+  await withRuntime(runtime, async () => {
+    for (const [index, name] of names.entries()) {
+      const session = await InferenceSession.create(data[index], { externalData, ...QUICK_TO_LOAD });
+      graphs[name] = { session, codebooks: chosen[index].codebooks };
+    }
+  });
   return { ...manifest, graphs };
 }
 
-/** The digest in the address makes any copy in the browser's cache good, whatever the server said of it. */
-async function download({ file, bytes, sha256 }, folder, onBytes) {
-  const url = new URL(`${file}?${sha256.slice(0, 16)}`, folder);
-
-  async function attempt(cache) {
-    const reader = (await fetched(url, { cache })).body.getReader();
-    const data = new Uint8Array(bytes);
-    let filled = 0;
-    for (let part; (part = (await reader.read()).value); filled += part.length) {
-      data.set(part, filled);
-      onBytes(part.length);
-    }
-    if (filled < bytes) throw new Error(`${url} arrived cut off.`);
-    return data;
-  }
-
-  return attempt("force-cache").catch(() => attempt("reload")); // The cache keeps failures too.
+/**
+ * Answers ONNX Runtime's own request for its WebAssembly, which so is not downloaded twice. A browser keeps
+ * the code that it compiles from a response for the next visit. From bytes, it spends seconds on it each time.
+ */
+async function withRuntime(response, load) {
+  const { fetch } = globalThis;
+  env.wasm.wasmPaths = { wasm: response.url };
+  globalThis.fetch = async () => response.clone();
+  await load().finally(() => (globalThis.fetch = fetch));
 }

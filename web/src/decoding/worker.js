@@ -19,7 +19,7 @@ expose({
     return described(reader);
   },
 
-  /** `onProgress` gets the bytes fetched, and their total. */
+  /** `onProgress` gets the whole megabytes that are fetched, and their total. */
   async load(onProgress) {
     model = await loadModel(reader.header, onProgress);
   },
@@ -32,14 +32,10 @@ expose({
   /** The next chunk for the speakers, or undefined after the last. */
   async next() {
     const { value } = await chunks.next();
-    const heard = value && mixed(value, gains);
-    return (
-      heard &&
-      transfer(
-        heard,
-        heard.map((channel) => channel.buffer),
-      )
-    );
+    if (!value) return;
+    const heard = mixed(value, gains);
+    const buffers = heard.map((channel) => channel.buffer);
+    return transfer(heard, buffers);
   },
 
   /** `onProgress` gets the share that is done. */

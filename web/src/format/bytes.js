@@ -1,7 +1,7 @@
 // A file's bytes, wherever it lies: { size, read(start, length) }. A read stops at the end of the file.
 
-const PAGE_BYTES = 1 << 18;
-const KEPT_PAGES = 8;
+const PAGE_BYTES = 1 << 16; // A minute at the default rate, and soon fetched on a slow line.
+const KEPT_PAGES = 32;
 
 /** `source` is a Blob or an address. */
 export async function openBytes(source) {
@@ -47,9 +47,9 @@ function ofPages(url, size, firstPage) {
     const parts = [];
     const stop = Math.min(start + length, size);
     for (let number = Math.floor(start / PAGE_BYTES); number * PAGE_BYTES < stop; number++) {
-      parts.push(await page(number));
+      parts.push(page(number));
     }
-    return ofBlob(new Blob(parts)).read(start % PAGE_BYTES, length);
+    return ofBlob(new Blob(await Promise.all(parts))).read(start % PAGE_BYTES, length);
   }
 
   return { size, read };

@@ -13,18 +13,11 @@ const RESTART_SECONDS = 3; // Further into a chapter, "previous" goes to its own
 
 /** A .vcn file's audio as a WAV file. `source` is a Blob or an address. */
 export async function decodeToWav(source, { onProgress, signal } = {}) {
+  signal?.throwIfAborted();
   const recording = new Recording(resolved(source));
-  try {
-    return await new Promise((resolve, reject) => {
-      signal?.addEventListener("abort", () => reject(signal.reason));
-      recording
-        .load()
-        .then(() => recording.wav(onProgress))
-        .then(resolve, reject);
-    });
-  } finally {
-    recording.close();
-  }
+  const aborted = new Promise((_, reject) => signal?.addEventListener("abort", () => reject(signal.reason)));
+  const wav = recording.load().then(() => recording.wav(onProgress));
+  return Promise.race([wav, aborted]).finally(() => recording.close());
 }
 
 function resolved(source) {
@@ -109,7 +102,8 @@ export class VcnPlayer extends HTMLElement {
   }
 
   attributeChangedCallback(_name, _before, address) {
-    if (address && this.isConnected) this.open(address);
+    if (!address) this.#close();
+    else if (this.isConnected) this.open(address);
   }
 
   connectedCallback() {
@@ -169,27 +163,26 @@ export class VcnPlayer extends HTMLElement {
   }
 
   set currentTime(seconds) {
-    if (Number.isFinite(seconds)) this.#playback?.seek(seconds);
+    if (!this.#playback || !Number.isFinite(seconds)) return;
+    this.#parts.error.textContent = "";
+    this.#playback.seek(seconds);
   }
 
   /** For a page that gives the player its keys, wherever the focus is. */
   handleKey(event) {
-    const [target] = event.composedPath();
-    const key = event.key.toLowerCase();
-    const isTheControl = target.matches("button, a, summary")
-      ? key === " "
-      : target === this.#parts.volume && key.length > 1;
-    const isShortcut = event.ctrlKey || event.metaKey || event.altKey;
-    if (
-      !this.#playback ||
-      event.defaultPrevented ||
-      isShortcut ||
-      isTheControl ||
-      !Object.hasOwn(this.#keys, key)
-    )
-      return;
+    const [[target], key] = [event.composedPath(), event.key?.toLowerCase()];
+    const isTaken = event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey;
+    if (!this.#playback || !Object.hasOwn(this.#keys, key) || isTaken || this.#needsKey(target, key)) return;
     event.preventDefault();
     this.#keys[key]();
+  }
+
+  /** Whether the element in focus has its own use for the key. */
+  #needsKey(target, key) {
+    if (target === this.#parts.position) return false;
+    if (target === this.#parts.volume) return key.length > 1;
+    if (target.matches?.("button, summary")) return key === " ";
+    return target.isContentEditable || target.matches?.("input, select, textarea");
   }
 
   #close() {
@@ -201,6 +194,7 @@ export class VcnPlayer extends HTMLElement {
     URL.revokeObjectURL(this.#coverUrl);
     this.#recording = this.#description = this.#playback = this.#coverUrl = undefined;
     this.#parts.error.textContent = "";
+    this.#say("");
     this.#showDescription();
     this.#showState();
   }
@@ -255,9 +249,8 @@ export class VcnPlayer extends HTMLElement {
   }
 
   #showDownload(done, total) {
-    const megabytes = (bytes) => Math.round(bytes / 1e6);
     if (done >= total) this.#say("");
-    else this.#say(`Fetching the decoder: ${megabytes(done)} of ${megabytes(total)} MB`, done / total);
+    else this.#say(`Fetching the decoder: ${done} of ${total} MB`, done / total);
   }
 
   #showDescription() {

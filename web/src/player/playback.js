@@ -78,6 +78,7 @@ export class Playback {
     for (const source of this.#run.sources) {
       source.onended = null;
       source.stop();
+      source.disconnect();
     }
   }
 

@@ -21,7 +21,9 @@ export class Recording {
 
   async load(onProgress = () => {}) {
     await this.description;
-    await this.#remote.load(proxy(onProgress));
+    let isLoading = true; // When one download fails, the others still report.
+    const report = proxy((...counts) => void (isLoading && onProgress(...counts)));
+    await this.#remote.load(report).finally(() => (isLoading = false));
   }
 
   seek(sample, speakers) {
