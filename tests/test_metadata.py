@@ -17,6 +17,7 @@ from vcnac.audio import AudioReader, FileFormat, read_audio
 from vcnac.files import DecodeOptions, decode_file, encode_file
 from vcnac.layouts import MONO
 from vcnac.metadata.contents import Chapter, Loop, Metadata
+from vcnac.metadata.pictures import flac_block
 from vcnac.metadata.reading import read_metadata
 from vcnac.metadata.writing import TaggedWriter
 
@@ -101,6 +102,11 @@ def test_they_come_through_pipes(name):
 def test_each_picture_keeps_its_role_and_description(tmp_path, name):
     pictures = [picture(4, "Dos"), picture(), picture(8, "The band")]
     assert found(saved(tmp_path / f"a.{name}", Metadata(pictures=pictures))).pictures == pictures
+
+
+def test_an_opus_picture_states_no_size_without_a_depth():  # Or opusinfo calls it invalid.
+    data = picture().data
+    assert flac_block(picture()).endswith(bytes(16) + len(data).to_bytes(4) + data)
 
 
 def test_mp3_lyrics_are_where_players_look(tmp_path):

@@ -1,6 +1,5 @@
 """Cover art, between FFmpeg's streams and image files."""
 
-import struct
 from typing import Annotated, Any, cast
 
 import av
@@ -75,13 +74,8 @@ def flac_block(picture: Picture) -> bytes:
         len(part).to_bytes(4) + part
         for part in (facts.type.encode(), facts.description.encode(), picture.data)
     )
-    return (
-        facts.role.to_bytes(4)
-        + media_type
-        + description
-        + struct.pack(">4I", facts.width, facts.height, 0, 0)
-        + data
-    )
+    # Width, height, depth and colours must be all stated or all 0.
+    return facts.role.to_bytes(4) + media_type + description + bytes(16) + data
 
 
 def _facts(picture: Picture) -> _Facts:
