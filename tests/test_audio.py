@@ -279,6 +279,24 @@ def test_what_trails_a_wav_is_not_audio(tmp_path, trailer):
         assert audio.shape == (2, RATE) and not reader.warnings
 
 
+@pytest.mark.parametrize("kind", ["WAV", "WAVEX", "W64"])
+@pytest.mark.parametrize(("channels", "stated"), [(2, 2), (2, 8), (3, 2), (3, 8)])
+def test_a_wrong_frame_size_is_refused_only_where_it_would_scramble(tmp_path, kind, channels, stated):
+    soundfile.write(file := io.BytesIO(), noise(channels).T, RATE, "PCM_16", format=kind)
+    right, wrong = (struct.pack("<HH", size, 16) for size in (2 * channels, stated))
+    for source in every_way(tmp_path / "a", file.getvalue().replace(right, wrong, 1)):
+        if channels == 2 or (kind, stated) == ("W64", 2):  # FFmpeg mends the latter.
+            np.testing.assert_allclose(read(source)[0], noise(channels), atol=1e-4)
+        else:
+            with pytest.raises(ValueError, match="inconsistent"):
+                read(source, recover=True)
+
+
+def test_a_crash_in_the_middle_of_a_frame_costs_only_that_frame(tmp_path):
+    for source in every_way(tmp_path / "a.wav", wav_bytes(noise(3), 0)[:-1]):
+        np.testing.assert_allclose(read(source)[0], noise(3)[:, :-1], atol=1e-4)
+
+
 def test_joined_matroska_files_are_read_end_to_end(tmp_path):
     data = save(tmp_path / "a.mka", "flac", (noise(1), "mono")).read_bytes()
     assert {read(source)[0].shape for source in every_way(tmp_path / "a.mka", 2 * data)} == {(1, 2 * RATE)}
@@ -607,7 +625,6 @@ REFUSED = {
     "*-be[-.]*": "RIFX",
     "*early-eof*": "cut off",
     "*incomplete-chunk*": "cut off",
-    "*inconsistent*": "inconsistent",
     "*5S-[345]?bit.wav": "bit depth",
 }
 

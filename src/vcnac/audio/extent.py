@@ -1,7 +1,6 @@
 """What is wrong with an input, and its bytes against those that its header states and that FFmpeg used."""
 
 import re
-import struct
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -110,15 +109,11 @@ def _wav_header(file: BufferedReader) -> tuple[bytes, int | None]:
     header, long_size = bytearray(file.read(12)), 0
     while len(chunk := file.read(8)) == 8:
         header += chunk
-        name, size = struct.unpack("<4sI", chunk)
+        name, size = chunk[:4], int.from_bytes(chunk[4:], "little")
         if name == b"data":
             size = long_size if any(size in sizes for sizes in _UNKNOWN_WAV_SIZES) else size
             return bytes(header), len(header) + size if size else None
         header += (body := file.read(size + size % 2))
         if name == b"ds64":
             long_size = int.from_bytes(body[8:16], "little")
-        if name == b"fmt " and len(body) >= 16:
-            kind, channels, _, _, frame_bytes, bits = struct.unpack_from("<HHIIHH", body)
-            if kind in (1, 3) and 8 * frame_bytes < channels * bits:  # Integer or float samples
-                raise ValueError(f"the WAV header is inconsistent: {channels} channels of {bits} bits")
     raise ValueError("the WAV file is cut off or damaged before its samples start")

@@ -16,7 +16,7 @@ from vcnac.audio.demuxing import open_parts
 from vcnac.audio.extent import Findings
 from vcnac.audio.gaps import GapFiller
 from vcnac.audio.length import StatedLength
-from vcnac.dsp.samples import mixed, peak_of, regroup
+from vcnac.dsp.samples import check_finite, mixed, peak_of, regroup
 from vcnac.layouts import Layout
 from vcnac.layouts.labels import stored_layout
 from vcnac.layouts.mixing import speaker_map
@@ -83,10 +83,8 @@ class AudioReader(AbstractContextManager["AudioReader"]):
         """The whole track as float32 [channels, samples], `seconds` at a time; the last may be shorter."""
         try:
             for block in regroup(self._checked_pieces(), round(seconds * self.sample_rate)):
-                if not np.isfinite(block).all():
-                    raise ValueError("the audio has NaN or infinite samples")
                 block = mixed(self._gains, block)
-                self.peak = max(self.peak, peak_of(block))
+                self.peak = max(self.peak, check_finite(peak_of(block)))
                 yield block
         finally:  # Also for a caller that wants only the start.
             if filled := self._gaps.seconds:
@@ -107,7 +105,7 @@ class AudioReader(AbstractContextManager["AudioReader"]):
             raise ValueError("FFmpeg has no decoder for this codec or bit depth")
         if not (decoder.sample_rate and decoder.channels):
             raise ValueError("not an audio file, or one that is damaged or cut off (it has no sample rate)")
-        self._length = StatedLength(part, self.stream, self._findings)
+        self._length, self._spare_bytes = StatedLength(part, self.stream, self._findings), 0
 
     def _checked_pieces(self) -> Iterator[np.ndarray]:
         while True:
@@ -180,6 +178,10 @@ class AudioReader(AbstractContextManager["AudioReader"]):
                     f"the audio changes at {self._samples / self.sample_rate:.2f} s to {frame.layout.name}"
                     f" at {frame.sample_rate} Hz; split it there, or convert it to one layout and sample rate"
                 )
+            if self._spare_bytes:  # FFmpeg dropped them, and this packet starts in the middle of a frame.
+                raise ValueError("the header is inconsistent: its frame size does not suit its samples")
+            if decoder.name.startswith("pcm") and self.container.format.name in ("wav", "w64"):
+                self._spare_bytes = packet.size % frame.samples
             pieces += self._gaps.before(frame.pts, frame.samples)
             for part in to_float.resample(frame):
                 plane = memoryview(part.planes[0])  # `to_ndarray` would copy.

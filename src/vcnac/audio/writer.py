@@ -68,10 +68,11 @@ class AudioWriter:
             raise ValueError("m4a cannot go to a pipe; name a file")
         # "bitexact" keeps FFmpeg's version out of the tags.
         options = {"fflags": "+bitexact+flush_packets"} | _MUXER_OPTIONS.get(name, {})
-        muxer = "mp4" if name == "m4a" else name
-        if muxer == "mp4":  # Older FFmpegs would round its length to milliseconds.
+        if name == "m4a":  # Older FFmpegs would round its length to milliseconds.
             options["movie_timescale"] = str(sample_rate)
-        self._container = av.open(self._file, "w", format=muxer, container_options=options)
+        self._container = av.open(
+            self._file, "w", "mp4" if name == "m4a" else name, container_options=options
+        )
         self._container.metadata.update(label_tags(layout, name))
         # The encoders of MP3 and AAC take each channel in a plane of its own.
         samples = _SAMPLE_FORMATS[file_format.depth] + "p" * (name in ("mp3", "m4a"))

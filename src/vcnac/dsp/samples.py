@@ -49,10 +49,14 @@ def peak_of(samples: np.ndarray) -> float:
     return float(np.maximum(samples.max(initial=0), -samples.min(initial=0)))
 
 
-def check_peak(peak: float) -> None:
+def check_finite(peak: float) -> float:
     if not math.isfinite(peak):
         raise ValueError("the audio holds NaN or infinite samples")
-    if peak > MAX_PEAK:
+    return peak
+
+
+def check_peak(peak: float) -> None:
+    if check_finite(peak) > MAX_PEAK:
         raise TooLoudError(peak)
 
 
