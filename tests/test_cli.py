@@ -380,6 +380,8 @@ def test_discrete_channels_get_only_advice_that_works(run):
     run("encode a.wav")
     for options in ("-o b.mp3", "-o b.wav --stems"):
         assert "--layout" not in run(f"decode a.vcn {options}", status=1)[1]
+    soundfile.write("c.wav", np.zeros((480, 65)), 48_000)
+    assert run("encode c.wav", status=1)[1].endswith("up to 64 channels, not 65\n")
 
 
 def test_what_a_lossy_format_cannot_hold_is_refused(run, refuses):

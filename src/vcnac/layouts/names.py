@@ -121,8 +121,9 @@ def layout_named(name: str | Layout, channels: int | None = None) -> Layout:
     if channels is None:
         raise ValueError(f"say which {name} layout it is, as in {alike[4].name!r}")
     if channels not in alike:
-        counts = f"up to {MAX_CHANNELS}" if name == Kind.DISCRETE else ", ".join(map(str, alike))
-        raise ChannelCountError(f"{name} audio has {counts} channels, not {channels}")
+        if name == Kind.DISCRETE:  # No other layout would fit either.
+            raise ValueError(f"audio can have up to {MAX_CHANNELS} channels, not {channels}")
+        raise ChannelCountError(f"{name} audio has {', '.join(map(str, alike))} channels, not {channels}")
     return alike[channels]
 
 
