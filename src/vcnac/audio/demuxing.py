@@ -22,8 +22,6 @@ _TO_THE_END = {"ignore_length": "1"}
 # Left alone, FFmpeg studies 5 s of a WAV stream before giving any, though the header says it all.
 _LIVE_WAV = {"analyzeduration": "100000", "max_probe_packets": "4", **_TO_THE_END}
 _FLV = {"flv_full_metadata": "1"}  # It then gives the stated size.
-# Tags need not be UTF-8. PyAV 19 keeps their bytes unasked.
-_TAG_BYTES: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__version__ < "19" else {}
 
 # A file with such a name is reported if it cannot be read. Any other has to show that it is audio.
 _SOUND = "aac ac3 aif aifc aiff amb amr ape au awb bwf caf dts eac3 flac m4a m4b mka mp2 mp3 oga ogg opus"
@@ -54,7 +52,7 @@ def open_media(media: Any, format: str | None = None, **options: str) -> InputCo
         media = str(media.absolute())
     else:  # Or FFmpeg would fetch whatever a playlist names.
         options["protocol_whitelist"] = "none"
-    return av.open(media, "r", format, container_options=options, **_TAG_BYTES)
+    return av.open(media, "r", format, container_options=options)
 
 
 def open_parts(source: Path | BufferedReader, findings: Findings) -> Parts:

@@ -61,11 +61,11 @@ class StatedLength:
                 yield packet
 
     def without_padding(self, pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-        """FFmpeg delivers all of AAC's last frame. If more frames follow, the stated length was wrong."""
+        """Vorbis of one page comes untrimmed. If more frames follow, the stated length was wrong."""
         position, held = 0, list[np.ndarray]()
         for piece in pieces:
             yield from held
-            wanted = self._stated - position if self._codec == "aac" or self._trims_vorbis else 0
+            wanted = self._stated - position if self._trims_vorbis else 0
             position += piece.shape[1]
             piece, *held = np.split(piece, [wanted], axis=1) if 0 < wanted < piece.shape[1] else [piece]
             yield piece

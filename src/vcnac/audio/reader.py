@@ -23,9 +23,6 @@ from vcnac.layouts.mixing import speaker_map
 from vcnac.layouts.names import check_layout_name
 from vcnac.storage.paths import can_seek
 
-_AMR_PAUSE_BYTES = 6  # A frame of speech has at least 13.
-_AMR_FRAME_RATE = 50
-
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -145,7 +142,7 @@ class AudioReader(AbstractContextManager["AudioReader"]):
             self._findings.note_damage(fault)
 
     def _packets(self) -> Iterator[av.Packet]:
-        # Ogg allows empty packets. Some FFmpegs raise an error at one, but can go on after it.
+        # Ogg allows empty packets. FFmpeg raises an error at one, but can go on after it.
         may_resume = False
         while True:
             try:
@@ -168,9 +165,6 @@ class AudioReader(AbstractContextManager["AudioReader"]):
         decoder = self.stream.codec_context
         if decoder.name == "pcm_f24le":
             return [_padded_24_bit(bytes(packet), self._channels)]
-        if decoder.name.startswith("amr") and 0 < packet.size <= _AMR_PAUSE_BYTES:  # Older FFmpegs refuse it.
-            pause = np.zeros((self._channels, self.sample_rate // _AMR_FRAME_RATE), np.float32)
-            return [*self._gaps.before(packet.pts, pause.shape[1]), pause]
         pieces = []
         for frame in self.stream.decode(packet):
             if (frame.sample_rate, frame.layout.nb_channels) != (self.sample_rate, self._channels):

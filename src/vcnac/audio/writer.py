@@ -68,8 +68,6 @@ class AudioWriter:
             raise ValueError("m4a cannot go to a pipe; name a file")
         # "bitexact" keeps FFmpeg's version out of the tags.
         options = {"fflags": "+bitexact+flush_packets"} | _MUXER_OPTIONS.get(name, {})
-        if name == "m4a":  # Older FFmpegs would round its length to milliseconds.
-            options["movie_timescale"] = str(sample_rate)
         self._container = av.open(
             self._file, "w", "mp4" if name == "m4a" else name, container_options=options
         )
