@@ -22,7 +22,7 @@ from vcnac.dsp.rates import FRAME_RATE, SAMPLE_RATE, bitrate_of
 from vcnac.layouts import STEREO
 from vcnac.model.shipped import SHIPPED
 
-SECONDS, TRIES = 12, 3
+SECONDS, TRIES = 30, 3
 HOUR, SEEKS = 3600, 20
 CASES = [("v2", 26), ("v2", 104), ("v1", 26)]
 
