@@ -3,12 +3,16 @@
 import json
 import tomllib
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-Settings = TypeVar("Settings")
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Settings = TypeVar("Settings", bound="DataclassInstance")
 
 
 def read_toml(path: Path) -> dict[str, object]:
@@ -23,14 +27,14 @@ def read_toml(path: Path) -> dict[str, object]:
 def updated(settings: Settings, table: object, prefix: str = "") -> Settings:
     """`settings` with the values in `table`. An unknown name, a wrong type or a bad value fails by name."""
     try:
-        result = msgspec.convert(_overlaid(msgspec.to_builtins(settings), table, prefix), type(settings))
+        result = msgspec.convert(_overlaid(asdict(settings), table, prefix), type(settings))
     except msgspec.ValidationError as error:
         if error.__cause__:  # from a __post_init__, which names the settings itself
             raise error.__cause__ from None
         reason, _, path = str(error).partition(" - at `$.")
         name = (prefix + path).rstrip("`.") or "config"
         raise ValueError(f"setting {name!r} is wrong. {reason.replace('`', '')}") from error
-    _overlaid(msgspec.to_builtins(result), table, prefix)  # for the names in a table that was None before
+    _overlaid(asdict(result), table, prefix)  # for the names in a table that was None before
     return result
 
 
