@@ -23,7 +23,7 @@ PEAK_TO_MEAN = 4
 """The most that a group gets in a frame, in mean frames."""
 FILE_BITS = 800
 """What the shortest file takes beyond its frames."""
-USUAL_PULL = 3
+USUAL_PULL = 2
 """Other plans within so many tokens of the usual one sound no better than it."""
 PATIENCE = 0.2
 """A file pays for each change of count, so one waits until the count is off by this much of a mean frame."""
@@ -80,8 +80,6 @@ class _ByNeed(RateControl, ABC):
         self.codebooks = min(PEAK_TO_MEAN * self.codebooks, model.max_codebooks)
         self._rungs = _rungs(model, self.codebooks)
         self._counts = np.zeros(self.groups, np.int64)
-        self._owed = np.zeros(self.groups)
-        """Tokens wanted but not given since each count last changed."""
         self._meter, self._heard = DemandMeter(model, self._routes, self._mean), 0
         self._waiting: deque[np.ndarray] = deque()
         """The demand [groups, water levels] of each frame that is heard but not decided."""
@@ -120,6 +118,8 @@ class SharedRate(_ByNeed):
         total = round(rates.tokens_in(self._bits, self.groups))
         self._total = min(max(total, self.groups), self.groups * self.codebooks)
         self.codebooks = min(self.codebooks, self._total - self.groups + 1)
+        self._owed = np.zeros(self.groups)
+        """Tokens wanted but not given since each count last changed."""
 
     def _decide(self) -> np.ndarray:
         demand = self._waiting.popleft()
@@ -186,10 +186,8 @@ class VariableRate(_ByNeed):
         self._frames_decided += 1
         self._expect(demand[None], -1)
 
-        self._owed += wanted - self._counts
         is_silent = demand[:, -1] == 0
-        is_due = (np.abs(self._owed) > self._patience) | is_silent | self._was_silent
-        self._owed[is_due] = 0
+        is_due = (np.abs(wanted - self._counts) > self._patience) | is_silent | self._was_silent
         # No tokens mean a lost frame, which is silent only after silence. So the first silent frame gets one.
         fresh = np.maximum(self._nearest(wanted), ~self._was_silent)
         counts = np.where(is_due, fresh, self._counts)
