@@ -20,7 +20,7 @@ from sounds import EXAMPLES, RATE, music, si_sdr
 import vcnac
 from vcnac.dsp.rates import PAD
 from vcnac.export.folder import write_graphs
-from vcnac.export.graphs import KINDS, StreamDecoder, StreamEncoder
+from vcnac.export.graphs import KINDS, DecoderStep, EncoderStep
 from vcnac.export.translation import translated
 from vcnac.layouts import MONO, STEREO, SURROUND
 from vcnac.model.shipped import shipped_path
@@ -91,7 +91,7 @@ def test_the_examples_decode_without_pytorch(codec, graphs, tmp_path):
 def test_the_largest_streaming_decoder_takes_every_count(codec, graphs):
     most = codec.model.max_codebooks
     session = onnxruntime.InferenceSession(graphs / f"stream-decoder-stereo-{most}.onnx")
-    state = {name: x.numpy() for name, x in StreamDecoder(codec, STEREO, most).example(1).items()}
+    state = {name: x.numpy() for name, x in DecoderStep(codec, STEREO, most).example(1).items()}
     tokens = codec.encode(music(0.2), RATE, codebooks=most).tokens
     # Within, and at each end of, the guide, the envelope and the rounds.
     for count in (1, 5, 6, 7, 8, 13, 14, 25, 26, 27, 52, 53, most):
@@ -129,14 +129,14 @@ def test_the_streaming_graphs_share_their_weights_and_a_decoder_needs_only_its_o
 
 def test_the_default_model_and_the_paper_s_pass_their_checks(tmp_path):
     paper = vcnac.load(Path(__file__).parent / "frozen" / "waveform.safetensors", "cpu")
-    graphs = [StreamDecoder(vcnac.load(device="cpu"), SURROUND, 26), StreamDecoder(paper, MONO, 26)]
-    write_graphs([*graphs, StreamEncoder(paper, STEREO, 26)], tmp_path)
+    graphs = [DecoderStep(vcnac.load(device="cpu"), SURROUND, 26), DecoderStep(paper, MONO, 26)]
+    write_graphs([*graphs, EncoderStep(paper, STEREO, 26)], tmp_path)
     assert len(list(tmp_path.glob("*.onnx"))) == 3
 
 
 def test_a_later_export_to_the_same_folder_leaves_earlier_graphs_working(tiny_model, first_codec, tmp_path):
-    earlier = StreamDecoder(vcnac.load(tiny_model, "cpu"), MONO, 5)
-    for graph in (earlier, StreamDecoder(first_codec, STEREO, 5)):
+    earlier = DecoderStep(vcnac.load(tiny_model, "cpu"), MONO, 5)
+    for graph in (earlier, DecoderStep(first_codec, STEREO, 5)):
         write_graphs([graph], tmp_path, replace=False)
     earlier.check(tmp_path / earlier.file_name)
 

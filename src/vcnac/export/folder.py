@@ -13,7 +13,7 @@ from vcnac.codec import Codec
 from vcnac.dsp.rates import DEFAULT_CODEBOOKS
 from vcnac.errors import naming
 from vcnac.export.builder import LARGE_BYTES
-from vcnac.export.graphs import KINDS, Graph, StreamDecoder, StreamEncoder, StreamGraph
+from vcnac.export.graphs import KINDS, DecoderStep, EncoderStep, Graph, StreamGraph
 from vcnac.layouts import Layout
 from vcnac.runtime.rate_control import PEAK_TO_MEAN
 from vcnac.storage.atomic import atomic_write
@@ -75,7 +75,7 @@ def _share_weights(exported: dict[Graph, onnx.ModelProto], folder: Path) -> list
     A name follows from the content, so a graph of an earlier export never meets other weights than its own.
     """
     places: dict[bytes, tuple[str, int]] = {}
-    for kind, title in ((StreamDecoder, "decoder"), (StreamEncoder, "encoder")):
+    for kind, title in ((DecoderStep, "decoder"), (EncoderStep, "encoder")):
         tensors = [
             tensor
             for graph, model in exported.items()

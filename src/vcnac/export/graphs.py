@@ -178,7 +178,7 @@ class StreamGraph(Graph):
         return torch.full((CHECKED_FRAMES,), self.codebooks - self.codebooks // 4)
 
 
-class StreamEncoder(StreamGraph):
+class EncoderStep(StreamGraph):
     kind, gives = "stream-encoder", "tokens"
 
     def chunk(self, frames: int) -> Tensors:
@@ -202,7 +202,7 @@ class StreamEncoder(StreamGraph):
         return self._codes_as_well(tokens, self._encoded(audio, counts), audio)
 
 
-class StreamDecoder(StreamGraph):
+class DecoderStep(StreamGraph):
     kind, gives = "stream-decoder", "audio"
 
     def chunk(self, frames: int) -> Tensors:
@@ -222,7 +222,7 @@ class StreamDecoder(StreamGraph):
         return _sounds_the_same(got, self._heard(tokens)[:, : -self.model.latency])
 
 
-KINDS: dict[str, type[Graph]] = {kind.kind: kind for kind in (Encoder, Decoder, StreamEncoder, StreamDecoder)}
+KINDS: dict[str, type[Graph]] = {kind.kind: kind for kind in (Encoder, Decoder, EncoderStep, DecoderStep)}
 
 
 def _session(graph: Path | bytes, disabled: Sequence[str] = (), **settings: object) -> InferenceSession:
