@@ -87,7 +87,13 @@ def test_the_guide_s_tokens_are_the_same_at_every_rate(model):
 
 
 def test_every_plan_spends_all_of_its_tokens(model):
-    assert torch.equal(model.plans.tokens.sum(-1) + 7, model.plans.totals.expand(3, -1))
+    before_the_plan = torch.tensor([[6], [6], [7]])
+    assert torch.equal(model.plans.tokens.sum(-1) + before_the_plan, model.plans.totals.expand(3, -1))
+
+
+def test_one_stereo_token_can_name_any_speakers_with_any_peaks_and_attack(model):
+    pairs = torch.stack([model.extra_labels.table, model.speaker_labels["2"].table]).flatten(1)
+    assert pairs.unique(dim=1).shape[1] == 2 * (model.loop.max_peaks + 1) * 4
 
 
 @pytest.mark.parametrize("silent", [[0], [1], [2, 3], [0, 1, 2, 3, 5]])
@@ -143,6 +149,20 @@ def test_an_attack_token_clears_the_time_before_it(model, at):
     assert decibels(decoded[at - 240 : at - 15]) < decibels(decoded[at : at + 240]) - 30
 
 
+def test_an_attack_with_a_faint_start_is_cleared_before_that(model):
+    audio, noise = torch.zeros(1, 1, 12_480), torch.randn(400, generator=torch.manual_seed(0))
+    audio[0, 0, 3400:3800] = noise * torch.tensor([0.03, 0.3]).repeat_interleave(200)
+    decoded = both_ends(model, audio, 26)[2][0, 0, model.latency - 480 :]
+    assert decibels(decoded[2440:3380]) < decibels(audio[0, 0, 3400:3600]) - 30
+
+
+def test_no_frame_is_louder_than_its_level_allows(model):
+    tokens = np.random.default_rng(0).integers(4096, size=(26, 12))
+    tokens[0] = 16 * 512  # -44 dBFS
+    levels = decibels(vcnac.Codec(model, "").decode(vcnac.Codes(tokens, "mono")).view(12, -1).numpy(), 1)
+    assert levels.max() < -44 + 3
+
+
 @pytest.mark.parametrize("codebooks", [8, 26, 427])
 def test_no_tokens_decode_past_the_input_limit(model, codebooks):
     tokens = np.random.default_rng(0).integers(4096, size=(codebooks, 8))
@@ -173,7 +193,7 @@ def test_every_weight_learns(model, codebooks):
     names, weights = zip(*model.named_parameters(), strict=True)
     gradients = torch.autograd.grad(loss, weights, allow_unused=True)
     idle = {name.split(".")[0] for name, g in zip(names, gradients, strict=True) if g is None or not g.any()}
-    assert idle == ({"group_tracker", "embed_plan", "second_envelope"} if codebooks == 26 else set())
+    assert idle == ({"embed_plan"} if codebooks == 26 else set())
 
 
 def test_v2_starts_from_all_of_v1_s_networks():
@@ -191,6 +211,7 @@ def test_v2_starts_from_all_of_v1_s_networks():
         ({"plan_tokens": [26, 8]}, "plan_tokens"),
         ({"gain_tokens": [1]}, "gain_tokens"),
         ({"grouped_rounds": [4]}, "plan_tokens"),
+        ({"attack_places": 32}, "ceiling_step_db"),
         ({"groups": 3}, "coded_bins"),
         ({"grups": 4}, "grups"),
     ],
@@ -199,3 +220,7 @@ def test_a_wrong_setting_is_named(table, name):
     settings = {"focus_preferences": [1.0], "coded_bins": 832, "closed_loop": table}
     with pytest.raises(ValueError, match=name):
         updated(ModelConfig(), settings)
+
+
+def test_a_setting_that_the_preset_leaves_out_can_be_changed():
+    assert updated(V2, {"closed_loop": {"horizon": 2}}).closed_loop.horizon == 2

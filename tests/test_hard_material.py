@@ -95,7 +95,7 @@ def test_channel_levels_spectrum_and_waveform_return(codec, model, traded_db, ma
     assert si_sdr(audio, decoded) > least_si_sdr - traded_db
 
 
-KNOWN_MISSES = {("v1", applause), ("v2", applause), ("v2", sweep)}
+KNOWN_MISSES = {("v1", applause), ("v2", applause), ("v2", castanets)}
 """The model card lists these."""
 
 

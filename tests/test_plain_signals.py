@@ -42,6 +42,18 @@ def test_any_few_tones_return_at_their_level(codec, channels):
         assert np.abs(tone_errors(codec, channels, tones)).max() < 3, tones
 
 
+@pytest.mark.parametrize("hertz", [700, 10_000, 17_000])
+def test_a_tone_out_of_silence_is_there_from_its_start(codec, hertz):
+    audio = (TIME > 0.205) * np.sin(2 * np.pi * hertz * TIME)[None] / 4
+    start = slice(round(0.205 * RATE), round(0.235 * RATE))
+    assert decibels(round_trip(codec, audio)[:, start]) == pytest.approx(decibels(audio[:, start]), abs=3)
+
+
+def test_a_tone_over_the_top_level_is_not_turned_down(codec):
+    audio = np.tile(15 * np.sin(2 * np.pi * 440 * TIME), (2, 1))
+    assert decibels(round_trip(codec, audio)) == pytest.approx(decibels(audio), abs=1.5)
+
+
 def test_an_offset_under_quiet_speech_costs_little(codec):
     def mean_pesq(offset):
         """Over a few levels, since one encoding's score varies by about 0.1."""

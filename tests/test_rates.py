@@ -1,7 +1,6 @@
 """Variable rates, and groups that share a rate. The model is untrained: rate control does not ask it."""
 
 import io
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,6 +18,7 @@ from vcnac.files import DecodeOptions, decode_file, encode_file, read_codes
 from vcnac.layouts import MONO, layout_named
 from vcnac.runtime.rate_control import VariableRate, rate_control
 from vcnac.runtime.resampling import Stretch
+from vcnac.storage.settings import updated
 from vcnac.tokens import crop, pad_batch, quantised_latent, write_store
 from vcnac.train.config import preset_named
 
@@ -27,8 +27,10 @@ quick = settings(max_examples=6, deadline=None, derandomize=True, database=None)
 
 @pytest.fixture(scope="module")
 def varying():
+    """Without pulses, whose phase magnifies rounding."""
     sizes = {name: getattr(TINY, name) for name in ("width", "attention_heads", "patch_width")}
-    return vcnac.Codec(lively_model(replace(preset_named("v2").model, **sizes), 0.003).eval(), "0" * 32)
+    config = updated(preset_named("v2").model, sizes | {"closed_loop": {"pulse_tokens": (0, 1)}})
+    return vcnac.Codec(lively_model(config, 0.003).eval(), "0" * 32)
 
 
 def talk(seconds, seed):

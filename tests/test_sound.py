@@ -26,7 +26,7 @@ def test_more_codebooks_sound_better(codec):
 def test_a_longer_prefix_sounds_better(codec):
     audio = speech()
     tokens = codec.encode(audio, RATE, codebooks=80).tokens
-    decoded = [codec.decode(vcnac.Codes(tokens[:n], "mono")) for n in (6, 11, 13, 20, 26, 39, 52, 80)]
+    decoded = [codec.decode(vcnac.Codes(tokens[:n], "mono")) for n in (6, 13, 15, 20, 26, 39, 52, 80)]
     assert all(worse < better for worse, better in pairwise(si_sdr(audio, y) for y in decoded))
 
 
@@ -69,7 +69,7 @@ def test_the_first_and_last_samples_are_coded(codec):
 @pytest.mark.parametrize("hertz", [60, 1000, 10_000, 15_500])
 def test_a_tone_returns_as_a_tone(codec, hertz):
     audio = np.sin(2 * np.pi * hertz * np.arange(RATE) / RATE)[None] / 4
-    assert si_sdr(audio, round_trip(codec, audio)) > 12.5
+    assert si_sdr(audio, round_trip(codec, audio)) > 14
 
 
 @pytest.mark.parametrize("gains", [(1, 0), (0, 1), (1, -1), (1, 0.4)])

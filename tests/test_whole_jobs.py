@@ -57,7 +57,9 @@ def test_seconds_at_a_time_give_the_codes_of_the_whole(codec):
         encoder = codec.encoder(RATE, "mono")
         pieces = np.split(audio, range(seconds * RATE, audio.shape[1], seconds * RATE), 1)
         tokens = torch.cat([*map(encoder.push, pieces), encoder.flush()], 1)
-        assert (tokens == whole).all(0).float().mean() >= 0.99
+        # Now and then two codewords tie, and the next frames' tokens follow the choice.
+        differing = (tokens != whole).any(0).nonzero()
+        assert not len(differing) or differing.max() - differing.min() < 12
 
 
 def test_unused_surround_channels_stay_silent(codec):

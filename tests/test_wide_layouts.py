@@ -52,9 +52,7 @@ def direction_of(seed):
 
 @pytest.mark.parametrize("sound", SOUNDS)
 @pytest.mark.parametrize(("order", "count"), [(1, 8), (2, 2), (3, 2)])
-def test_an_ambisonic_source_keeps_its_direction(codec, order, count, sound, request):
-    known = (order, sound) == (1, "noise")
-    request.applymarker(pytest.mark.xfail(known, reason="a weakness that the model card lists", strict=True))
+def test_an_ambisonic_source_keeps_its_direction(codec, order, count, sound):
     directions = [direction_of(seed) for seed in range(count)]
     fields = [plane_waves(direction[None], order) * SOUNDS[sound] for direction in directions]
     decoded = codec.decode(codec.encode(fields, RATE, layout="ambisonic"))

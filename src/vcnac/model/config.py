@@ -1,7 +1,8 @@
 """The kind and sizes of a model, and the rules that give its tokens their meaning. Its file stores them."""
 
+import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -20,6 +21,7 @@ FIRST_RELEASE = {
     "focus_bins": 192,
     "focus_stride": 160,
     "focus_preferences": (1.0, 0.8, 0.3, 0.3),
+    "widest_panning_degrees": 67.5,
     "envelope_bands": 32,
     "coded_bins": 672,
     "max_stage_nats": 0.35,
@@ -53,7 +55,7 @@ class ClosedLoopConfig:
     )
     """How many of a token's 2048 name each plan; the one with 0 has the rest. Low rates miss bits most."""
     mono_gain_tokens: tuple[Count, ...] = (
-        0, 1, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4, 5, 6, 7,
+        0, 0, 0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4, 5, 6, 7,
         9, 10, 12, 14, 17, 20, 24, 29, 34, 40, 47, 55, 64, 74, 86, 100,
     )
     gain_tokens: tuple[Count, ...] = (
@@ -62,13 +64,19 @@ class ClosedLoopConfig:
     )
     """For stereo and 5.1."""
     # fmt: on
-    envelope_percent: tuple[Count, Count, Count] = (6, 10, 20)
+    envelope_percent: tuple[Count, Count, Count] = (8, 10, 20)
     """The envelope's share of a plan in mono, stereo and 5.1. A second round adds what the first lacks."""
-    max_second_envelope: tuple[Count, Count, Count] = (4, 8, 24)
+    max_second_envelope: tuple[Count, Count, Count] = (5, 8, 24)
     whole_rounds: tuple[Annotated[int, Meta(ge=1, le=32)], ...] = (6, 6, 8)
     """Tokens in each of the first rounds, when the rate allows. Each token moves every coefficient."""
     grouped_rounds: tuple[Annotated[int, Meta(ge=1, le=256)], ...] = (4, 8, 12, 16, 20, 25)
     """The most tokens for each group in the later rounds."""
+    folds: Annotated[int, Meta(ge=1, le=8)] = 4
+    """Bins that share a lane of the search in the first rounds."""
+    fold_sharpness: Annotated[float, Meta(ge=0.5, le=2.5)] = 1.5
+    """Within a lane, a bin's weight follows its importance to this power."""
+    saturating_step: Annotated[float, Meta(ge=0.5, le=8)] = 1.5
+    """In deviations. A round that moves a coefficient further may not have reached it."""
     groups: Annotated[int, Meta(ge=1, le=8)] = 4
     """Interleaved groups of bins. Each has its own tokens, which keeps the search cheap at high rates."""
     horizon: Annotated[int, Meta(ge=1, le=100)] = 3
@@ -78,6 +86,16 @@ class ClosedLoopConfig:
     loudest_peak: Annotated[float, Meta(ge=-8, le=0)] = -0.5
     peak_step: Annotated[float, Meta(ge=0.1, le=4)] = 1.6
     """A peak's log share of the frame's power falls from `loudest_peak` in so many steps of this size."""
+    attack_places: Literal[32, 64, 128] = 128
+    """Where in a frame an attack can begin. The rest of its token is a ceiling for the sound before it."""
+    ceiling_step_db: Annotated[float, Meta(ge=0.25, le=6)] = 2.0
+    ceiling_ms: Annotated[int, Meta(ge=15, le=40)] = 25
+    ceiling_fall_db: Annotated[float, Meta(ge=0, le=60)] = 20.0
+    """The ceiling begins so long before the attack, and so much higher than it ends."""
+    full_reach: Annotated[float, Meta(ge=0.01, le=1)] = 0.1
+    """Gains and the post-filter hold back in a band where less than this share of the power is uncoded."""
+    peak_reach: Annotated[float, Meta(ge=0.01, le=1)] = 0.5
+    """The same for the gains in a band that holds a peak."""
     gain_bands: Annotated[int, Meta(ge=12, le=96, multiple_of=12)] = 48
     gain_nats: Annotated[float, Meta(ge=1, le=9)] = 4.8
     """What one gain token is assumed to deliver."""
@@ -153,6 +171,8 @@ class ModelConfig:
     # Its guide and envelope.
     stream_blocks: Annotated[int, Meta(ge=0, le=8)] = 1
     guide_tokens: Annotated[int, Meta(ge=1, le=20)] = 5
+    widest_panning_degrees: Annotated[float, Meta(ge=45, le=90)] = 67.5
+    """From the centre. Beyond this, a pair's two rotated channels swap."""
     envelope_tokens: Annotated[int, Meta(ge=1, le=20)] = 2
     envelope_bands: Annotated[int, Meta(ge=2, le=96)] = 32
 
@@ -224,14 +244,20 @@ class ModelConfig:
                 f"setting 'closed_loop' needs spectral 'streams', {TOKEN_BITS} 'token_bits' "
                 "and one of 'focus_preferences'"
             )
-        if self.envelope_tokens < 2 or self.coded_bins % (16 * loop.groups):
+        if self.envelope_tokens != 2 or self.coded_bins % (16 * math.lcm(loop.groups, loop.folds)):
             raise ValueError(
-                "setting 'closed_loop' needs 2 or more 'envelope_tokens', and 16 'coded_bins' to each group"
+                "setting 'closed_loop' needs 2 'envelope_tokens', and 16 'coded_bins' to each group and fold"
             )
+        if 2**TOKEN_BITS // loop.attack_places * loop.ceiling_step_db > 160:
+            raise ValueError("setting 'ceiling_step_db' takes an attack's lowest ceiling over 160 dB down")
         most = sum(loop.whole_rounds) + loop.groups * sum(loop.grouped_rounds)
         for layout in range(3):
             if not all(1 <= detail <= most for _, detail, _ in self.plan_sections(layout)):
                 raise ValueError(f"each of the 'plan_tokens' must leave 1 to {most} tokens for detail")
+
+    def first_envelope(self, layout: int) -> int:
+        """A closed loop's envelope tokens before the plan. 5.1, layout 2, has one to name its speakers."""
+        return self.envelope_tokens - (layout < 2)
 
     def plan_sections(self, layout: int) -> list[tuple[int, int, int]]:
         """Each plan's tokens for the second envelope, the detail and the gains. Layouts count from mono."""
@@ -240,11 +266,10 @@ class ModelConfig:
         for total, gains in zip(
             loop.plan_tokens, loop.gain_tokens if layout else loop.mono_gain_tokens, strict=True
         ):
-            more = max(total * loop.envelope_percent[layout] // 100 - self.envelope_tokens, 0)
+            first = self.first_envelope(layout)
+            more = max(total * loop.envelope_percent[layout] // 100 - first, 0)
             envelope = min(more, loop.max_second_envelope[layout])
-            sections.append(
-                (envelope, total - self.guide_tokens - self.envelope_tokens - envelope - gains, gains)
-            )
+            sections.append((envelope, total - self.guide_tokens - first - envelope - gains, gains))
         return sections
 
     @property

@@ -5,7 +5,7 @@ from pathlib import Path
 
 SHIPPED = {
     "v1": "bae4295ee5a6ced397c50924ef362167",
-    "v2": "37a2c331276db6a2ef92a006fe9adc93",
+    "v2": "dce862ced386efd252dde1041300623c",
 }
 """Each name's id. Its file is weights/NAME.safetensors, and none of the three changes once it is released."""
 DEFAULT = "v2"

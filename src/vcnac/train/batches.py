@@ -28,7 +28,6 @@ GOLDEN = (5**0.5 - 1) / 2
 # A closed-loop model's batches come in a few widths, so that a GPU can replay each kind.
 USUAL_WIDTH = 33
 HIGH_WIDTHS, HIGH_SHARES = (80, 184, 427), (0.55, 0.3, 0.15)
-LOSSY_SHARE = 0.14
 
 
 @dataclass
@@ -111,7 +110,10 @@ def draw_batch(
     other_rate = rng.random() < config.other_rates
     others = LAYOUTS[:choice] + LAYOUTS[choice + 1 :]
     if config.model.closed_loop:
-        batch = _with_counts(batch, rng, config.frames, most_codebooks if other_rate else None)
+        if not other_rate and rng.random() < config.lossy_share:
+            batch.received = torch.from_numpy(_received(rng, (len(audio), config.frames)))
+        else:
+            batch = _with_counts(batch, rng, config.frames, most_codebooks if other_rate else None)
         # The other layout follows from the width, which would otherwise double the kinds of batch.
         return replace(batch, other_layout=others[(batch.codebooks == USUAL_WIDTH) == (choice == 2)])
     if other_rate:  # Short prefixes differ most from each other, so they are drawn most often.
@@ -126,8 +128,6 @@ def _with_counts(
 ) -> TrainingBatch:
     """Each clip gets its own rate: a high one if there is a `most`, else the default or a lower one."""
     clips, usual = len(batch.audio), DEFAULT_CODEBOOKS
-    if most is None and rng.random() < LOSSY_SHARE:
-        return replace(batch, received=torch.from_numpy(_received(rng, (clips, frames))))
     kind = rng.random((clips, 1))
     if most is None:
         width = USUAL_WIDTH

@@ -74,10 +74,14 @@ class TrainConfig:
     """Clips in a batch of each, in each process."""
     other_rates: Fraction = 0.2
     """How often a batch uses a random number of codebooks instead of 26."""
+    lossy_share: Fraction = 0.14
+    """How often one of the other batches loses frames on its way to a closed-loop model's decoder."""
 
     muon: bool = True
     """For the hidden matrices; AdamW then takes the other weights at half the learning rate."""
     learning_rate: Fraction = 2e-3
+    guide_rate: Fraction = 1.0
+    """The share of that rate for a spectral model's guide. Small batches unsettle a trained one."""
     betas: tuple[Beta, Beta] = (0.9, 0.99)
     weight_decay: Fraction = 0.05
     max_gradient_norm: Annotated[float, Meta(ge=1e-3, le=1e9)] = 2.0

@@ -66,7 +66,7 @@ class Objective(nn.Module):
         signals = decoded, source, error
         terms["distance"] = self._distance(*signals)
         terms["noise"] = weights.noise * _log_noise(source + error, source)
-        if weights.speech_features:
+        if weights.speech_features and source.shape[1] == 1:
             with self.autocast():
                 terms["speech_features"] = weights.speech_features * self.speech_features(decoded, source)
 

@@ -1,12 +1,15 @@
 """AdamW, and optionally Muon for the hidden matrices, which it trains in far fewer steps."""
 
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from vcnac.model.layers import Head
 from vcnac.model.rvq import ResidualQuantiser
+from vcnac.model.skeleton import Skeleton
+from vcnac.model.spectral.guide import GuideDecoder, GuideEncoder
 from vcnac.train.config import TrainConfig
 
 MOMENTUM = 0.9
@@ -28,23 +31,35 @@ class Optimiser:
     def __init__(self, network: nn.Module, config: TrainConfig) -> None:
         self.config, self.parameters = config, list(network.parameters())
         hidden = _hidden_matrices(network) if config.muon else set()
+        guide = (
+            _guide_weights(network) if config.guide_rate < 1 and config.model.streams == "spectral" else set()
+        )
+
+        def groups(weights: list[nn.Parameter], share: float) -> list[dict[str, Any]]:
+            own, slow = [p for p in weights if p not in guide], [p for p in weights if p in guide]
+            shares = [(own, share), (slow, share * config.guide_rate)]
+            return [{"params": params, "share": share} for params, share in shares if params]
+
         adam = torch.optim.AdamW(
-            [p for p in self.parameters if p not in hidden],
+            groups([p for p in self.parameters if p not in hidden], 0.5 if hidden else 1),
             betas=config.betas,
             weight_decay=0 if hidden else config.weight_decay,
             fused=True,
         )
         self.parts: dict[str, torch.optim.Optimizer] = {"adam": adam}
         if hidden:
-            self.parts["muon"] = Muon([p for p in self.parameters if p in hidden], config.weight_decay)
+            matrices = [p for p in self.parameters if p in hidden]
+            self.parts["muon"] = Muon(groups(matrices, 1), config.weight_decay)
+        for weight in guide:
+            weight.requires_grad_(config.guide_rate > 0)
 
     def update(self, step: int, loss: Tensor) -> bool:
         """Applies and clears the gradients. If they or the loss are not finite, drops them and is False."""
         norm = nn.utils.clip_grad_norm_(self.parameters, self.config.max_gradient_norm)
         finite = bool((norm + loss).isfinite())
-        for name, part in self.parts.items():
-            share = 0.5 if name == "adam" and "muon" in self.parts else 1
-            part.param_groups[0]["lr"] = self._learning_rate(step) * share
+        for part in self.parts.values():
+            for group in part.param_groups:
+                group["lr"] = self._learning_rate(step) * group["share"]
             if finite:
                 part.step()
             part.zero_grad()
@@ -74,6 +89,11 @@ class Optimiser:
         )
 
 
+def _guide_weights(network: nn.Module) -> set[Tensor]:
+    parts = (m for m in network.modules() if isinstance(m, GuideEncoder | Skeleton | GuideDecoder))
+    return {p for part in parts for p in part.parameters()}
+
+
 def _hidden_matrices(network: nn.Module) -> set[Tensor]:
     edges = {p for m in network.modules() if isinstance(m, Head | ResidualQuantiser) for p in m.parameters()}
     return {m.weight for m in network.modules() if isinstance(m, nn.Linear)} - edges
@@ -86,12 +106,15 @@ class Muon(torch.optim.Optimizer):
     For the default model on one core held to AVX2, a step takes 0.35 s, against 7.4 s for PyTorch's.
     """
 
-    def __init__(self, matrices: list[nn.Parameter], weight_decay: float) -> None:
-        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay})
+    def __init__(self, groups: list[dict[str, Any]], weight_decay: float) -> None:
+        super().__init__(groups, {"lr": 0.0, "weight_decay": weight_decay})
+
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            self._step_group(group)
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
+    def _step_group(self, group: dict[str, Any]) -> None:
         by_shape = defaultdict(list)
         for matrix in group["params"]:
             if matrix.grad is not None:

@@ -58,9 +58,9 @@ def reconstruct_spectral(model: SpectralModel, batch: TrainingBatch, weights: Lo
 
 def _has_waveform(model: SpectralModel, batch: TrainingBatch) -> Tensor | None:
     counts = batch.counts if batch.received is None else batch.received
-    if counts is None:
+    if counts is None or not isinstance(model, ClosedLoopModel):
         return None
-    bare = (counts <= model.config.guide_tokens + model.config.envelope_tokens).float()[:, None]
+    bare = (counts <= model.plans.first(batch.audio.shape[1])).float()[:, None]
     # The MDCT's windows reach a quarter of a frame into its neighbours.
     return 1 - F.max_pool1d(bare.repeat_interleave(4, -1), 3, 1, 1).repeat_interleave(FRAME_SAMPLES // 4, -1)
 
@@ -116,7 +116,7 @@ def _lossy_link(model: ClosedLoopModel, audio: Tensor, codebooks: int, batch: Tr
     # A lost frame's level is only a guess, and the losses are relative to it.
     scale = (sent.analysis.guide.level.amplitude / result.guide.level.amplitude).clamp(max=10)
     analysis = replace(sent.analysis, guide=result.guide, spectrum=sent.analysis.spectrum * scale[..., None])
-    has_detail = per_frame(result.unfiltered.counts > model.plans.first)
+    has_detail = per_frame(result.unfiltered.counts > model.plans.first(audio.shape[1]))
     errors = []
     for ours, theirs in zip(result.rounds, sent.rounds, strict=True):
         bits = (
@@ -146,7 +146,8 @@ def _envelope_error(model: SpectralModel, prior: Prior, target: Tensor) -> Tenso
 
 def _panning_error(model: SpectralModel, prior: Prior, spectrum: Tensor) -> Tensor:
     mid_side = rotate(spectrum)
-    angle, directness, power = measure_panning(mid_side, power_of(mid_side), model.stream_decoder.pan_bands)
+    bands, widest = model.stream_decoder.pan_bands, model.config.widest_panning_degrees
+    angle, directness, power = measure_panning(mid_side, power_of(mid_side), bands, widest)
     weight = power**0.3
     return ((prior.band_angle - angle).abs() * directness * weight).sum() / (2 * weight.sum())
 

@@ -169,26 +169,28 @@ class DetailCodebooks(nn.Module):
         frame = torch.arange(frames, device=target.device)
         total, tokens = target.new_zeros(1, frames), frame.new_zeros(1, frames, 0)
         for stage, signs in enumerate(self._signs(stages, slots)[:, :, None, None]):
-            scores = linear(
-                (self.rows @ (residual * signs).flatten(1)).view_as(residual), columns[: self.size]
-            )
-            gains = scores.abs()
+            by_row = (self.rows @ (residual * signs).flatten(1)).view_as(residual)
+            gains = linear(by_row, columns[: self.size]).abs_()
             if stage < len(allowed):
                 gains = gains.where(allowed[stage][:, None], -torch.inf)
             # Two winners rarely share a row, and a row's maximum is far cheaper than a full ranking.
             in_rows = gains.amax(-1) if sent is None else gains.amax(-1).where(sent[:, stage] > 0, 0)
-            total, best = (total + in_rows).flatten(0, 1).topk(beam, 0)
-            row, parent = best // scores.shape[1], best % scores.shape[1]
-            in_row = scores[row, parent, frame]
-            signed = torch.cat([in_row, -in_row], -1)
+            is_last = stage + 1 == len(stages)
+            total, best = (total + in_rows).flatten(0, 1).topk(1 if is_last else beam, 0)
+            row, parent = best // by_row.shape[1], best % by_row.shape[1]
+            scores = F.linear(by_row[row, parent, frame], columns)
             if stage < len(allowed):
-                signed = signed.where(allowed[stage][row, frame].repeat(1, 1, 2), -torch.inf)
-            column = signed.argmax(-1)
+                scores = scores.where(allowed[stage][row, frame].repeat(1, 1, 2), -torch.inf)
+            column = scores.argmax(-1)
+            token = (row * 2 * self.size + column)[..., None]
+            tokens = torch.cat([tokens[parent, frame] if beam > 1 else tokens, token], -1)
+            if is_last:
+                break
             if beam > 1:
-                residual, tokens = residual[:, parent, frame], tokens[parent, frame]
-            tokens = torch.cat([tokens, (row * 2 * self.size + column)[..., None]], -1)
+                chosen = (parent * frames + frame).flatten()
+                residual = residual.flatten(1, 2).index_select(1, chosen).unflatten(1, (beam, -1))
             codeword = self.rows[:, row, None] * columns[column]
-            residual.addcmul_(pull, codeword.mul_(signs), value=-1).mul_(shrink)
+            residual.addcmul_(pull * signs, codeword, value=-1).mul_(shrink)
             pull.mul_(keep)
         return tokens[0].unflatten(0, (target.shape[0], -1))
 

@@ -63,7 +63,7 @@ class Envelope(nn.Module):
         code: Code,
         error: Tensor | None = None,
         live: Tensor | None = None,
-        planned: Tensor | None = None,
+        planned: Tensor | int | None = None,
     ) -> Prior:
         """The prior as the envelope tokens correct it. Only the encoder has the `error`.
 

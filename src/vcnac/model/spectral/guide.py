@@ -83,6 +83,9 @@ class Prior:
         """The speakers' MDCT and MDST as the channels that this prior describes."""
         return rotate(spectrum, self.angle.detach()[:, :, :, None])
 
+    def at_least(self, log_variance: Tensor) -> "Prior":
+        return replace(self, log_variance=self.log_variance.maximum(log_variance))
+
     def given(self, active: Tensor) -> tuple["Prior", Tensor]:
         """Knowing that only the `active` speakers [batch, channels, frames, 1, 1] sound.
 
@@ -106,6 +109,7 @@ class GuideEncoder(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.bands, self.pan_bands = Bands(BINS, BANDS), Bands(BINS, PAN_BANDS)
+        self.widest_panning = config.widest_panning_degrees
         self.short_time, self.cell_bands = (
             ShortTime(),
             Bands(ShortTime.BINS, CELL_BANDS, knee_hz=1200, parts=2),
@@ -146,7 +150,7 @@ class GuideEncoder(nn.Module):
     def _panning(self, mid_side: Tensor, power: Tensor) -> Tensor:
         if mid_side.shape[1] == 1:
             return power.new_zeros(*power.shape[:-1], PAN_BANDS)
-        angle, directness, _ = measure_panning(mid_side, power, self.pan_bands)
+        angle, directness, _ = measure_panning(mid_side, power, self.pan_bands, self.widest_panning)
         return 4 * interleaved(angle * directness, angle)
 
 

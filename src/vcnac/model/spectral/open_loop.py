@@ -115,7 +115,7 @@ class RoundCoder(nn.Module):
         """Allocates the bits of this many stages. Also returns the nats that each spends on a coefficient."""
         log_weight = self.masking(posterior.mean, posterior.log_variance)
         rate, water = allocate_bits(posterior.log_variance + log_weight, stages, self.config)
-        return Round(posterior, water - log_weight, self.focused), rate
+        return Round(posterior, water, log_weight, self.focused), rate
 
     def code(
         self, posterior: Posterior, rate: Tensor, stages: int, coder: ResidualCoder, target: Tensor | None

@@ -15,6 +15,7 @@ from vcnac.model.state import StreamingState
 
 PATCH_BINS = 8
 FEATURES, CONTEXT, OUTPUTS = 5, 16, 3
+TRUSTED_NATS = 2
 
 
 @dataclass
@@ -38,13 +39,14 @@ class Posterior:
         return Posterior(self.mean.detach() + step, self.log_variance.sub(spent, alpha=2), self.spent + spent)
 
     def near(self, other: "Posterior") -> "Posterior":
-        """With the mean held within a few of `other`'s deviations, so that no network spoils fine detail."""
-        reach = exp(other.log_variance.detach(), 0.5).mul_(4)
-        return replace(self, mean=other.mean + (self.mean - other.mean).clamp(-reach, reach))
+        """With a mean that stays close to `other`'s, the more so the more bits that has had.
 
-    def where(self, chosen: Tensor, other: "Posterior") -> "Posterior":
-        mean = self.mean.where(chosen, other.mean)
-        return Posterior(mean, self.log_variance.where(chosen, other.log_variance), self.spent)
+        Otherwise the networks, which learn mostly at low rates, would spoil fine detail.
+        """
+        reach = exp(other.log_variance.detach(), 0.5).mul_(4)
+        share = exp((other.spent - TRUSTED_NATS).relu_(), -1)
+        change = (self.mean - other.mean).clamp(-reach, reach)
+        return replace(self, mean=torch.addcmul(other.mean, share, change))
 
     def within(self, focus: Focus) -> "Posterior":
         return Posterior(focus.take(self.mean), focus.take(self.log_variance), focus.take(self.spent))
@@ -62,9 +64,14 @@ class Round:
     """One round of detail tokens, as it was planned."""
 
     before: Posterior
-    log_distortion: Tensor
-    """The error variance that the water level aims at, for each coefficient."""
+    water: Tensor
+    log_weight: Tensor
     focused: bool = False
+
+    @property
+    def log_distortion(self) -> Tensor:
+        """The error variance that the water level aims at, for each coefficient."""
+        return self.water - self.log_weight
 
 
 class PatchConv(nn.Linear):
@@ -160,8 +167,7 @@ def _to_bins(outputs: Tensor, certainty: Tensor) -> Tensor:
 class Tracker(nn.Module):
     """Revises each of its `bins` from what was decoded there, beside it and in the last few frames.
 
-    A partial that stood out of its variance is likely to be there still. The same tiny network serves
-    all bins, so this holds at any frequency.
+    A partial that stood out of its variance is likely to be there still. One tiny network serves all bins.
     """
 
     FRAMES, PATCH_BINS, FEATURES, HIDDEN = 6, 16, 12, 16
@@ -172,16 +178,12 @@ class Tracker(nn.Module):
         self.place = nn.Parameter(torch.zeros(self.HIDDEN, 1, bins // self.PATCH_BINS, 1))
         self.head = nn.Parameter(torch.zeros(2 * SUBFRAMES, 1 + self.HIDDEN + self.FEATURES))
 
-    def forward(
-        self, posterior: Posterior, history: StreamingState | list[Tensor]
-    ) -> tuple[Posterior, list[Tensor]]:
-        """`history` is a state to keep it in, or what an earlier tracker returned for the same frames."""
+    def forward(self, posterior: Posterior, state: StreamingState) -> Posterior:
         mean, log_variance = posterior.mean, posterior.log_variance
         with torch.no_grad():
             certainty = (exp(log_variance, -1) * mean).mul_(mean).log1p_().unbind(-2)
             both = F.pad(torch.add(*certainty), (1, 1))
             near = torch.add(both[..., 2:] + both[..., :-2], both[..., 1:-1], alpha=2).mul_(0.25)
-            earlier = self._recall(near, history) if isinstance(history, StreamingState) else history
             spent, variance = (torch.add(*x.unbind(-2)).mul_(0.5) for x in (posterior.spent, log_variance))
             signal = variance.add(spent, alpha=2)
             features = [
@@ -193,7 +195,7 @@ class Tracker(nn.Module):
                 spent,
                 (signal - self._patch_mean(signal)).mul_(0.5),
                 as_feature(variance).mul_(0.5),
-                *earlier,
+                *self._recall(near, state),
             ]
             inputs = torch.stack(features, 1).flatten(2)
         # A product for each clip: as one, its gradient would be a sum too long for a GPU to share out.
@@ -204,10 +206,8 @@ class Tracker(nn.Module):
         bias, weight, direct = head.split([1, self.HIDDEN, self.FEATURES], -1)
         outputs = torch.baddbmm(torch.baddbmm(bias, weight, hidden), direct, inputs).float()
         mask, change = outputs.view(-1, 2, SUBFRAMES, *near.shape[1:]).movedim(2, -2).unbind(1)
-        revised = Posterior(
-            torch.addcmul(mean, mean, mask, value=0.3), bounded(log_variance + change), posterior.spent
-        )
-        return revised.near(posterior), earlier
+        mean = torch.addcmul(mean, mean, mask, value=0.3)
+        return Posterior(mean, bounded(log_variance + change), posterior.spent)
 
     def _recall(self, near: Tensor, state: StreamingState) -> list[Tensor]:
         *older, last, _ = state.prepend(near, self.FRAMES, 2).unfold(2, self.FRAMES + 1, 1).unbind(-1)

@@ -25,6 +25,8 @@ CELL_HOP = FRAME_SAMPLES // CELLS
 
 POWER_FLOOR = 1e-7
 """Relative to a frame's level. Networks cannot tell weaker sound from none."""
+COSTLY_OFFSET = 0.05
+"""Relative to the sound's power. A weaker DC offset takes few bits, and is coded with the rest."""
 MID_SIDE = math.pi / 4
 """The rotation that an angle of zero stands for."""
 
@@ -43,7 +45,7 @@ def overlap_add(windows: Tensor, state: StreamingState) -> Tensor:
 
 
 def without_offset(audio: Tensor, state: StreamingState, block: int = BINS // 2, blocks: int = 32) -> Tensor:
-    """Whole frames with a block of margin at each end, less any DC offset. That would take the bits.
+    """Whole frames with a block of margin at each end, less a large DC offset. That would take the bits.
 
     The offset is a smooth mean of the last `blocks`. It counts only once it stands out from what bass
     could make of so few, and digital silence stays as it is.
@@ -58,7 +60,8 @@ def without_offset(audio: Tensor, state: StreamingState, block: int = BINS // 2,
     weight = weight.clamp(min=1e-9)  # not a sum: the ONNX optimiser takes so small a term for zero
     offset = total / weight
     spread = (energy / weight - offset.square()).clamp(min=1e-20)
-    offset = offset * (offset.square() * (windows[..., 2, :, :].sum(-1) / 2) ** 3 / spread - 1).clamp(0, 1)
+    trust = ((windows[..., 2, :, :].sum(-1) / 2) ** 3).clamp(max=1 / COSTLY_OFFSET)
+    offset = offset * (offset.square() * trust / spread - 1).clamp(0, 1)
     # A ramp from one block's offset to the next keeps any error below hearing.
     now, sounds = offset[..., 1:], moments[..., 2, blocks - 1 :]
     before = torch.lerp(now, offset[..., :-1], sounds[..., :-1])
@@ -273,7 +276,9 @@ def rotated_power(power: Tensor, angle: Tensor) -> Tensor:
     return interleaved(torch.lerp(first, second, moved), torch.lerp(second, first, moved))
 
 
-def measure_panning(mid_side: Tensor, power: Tensor, bands: Bands) -> tuple[Tensor, Tensor, Tensor]:
+def measure_panning(
+    mid_side: Tensor, power: Tensor, bands: Bands, widest_degrees: float
+) -> tuple[Tensor, Tensor, Tensor]:
     """For each pair and band: the best angle, how one-directional the sound is (0 to 1), and its power."""
     mid, side = pairs_of(mid_side)
     mid_power, side_power = pairs_of(bands.mean(power))
@@ -281,6 +286,6 @@ def measure_panning(mid_side: Tensor, power: Tensor, bands: Bands) -> tuple[Tens
     difference, total = mid_power - side_power, mid_power + side_power + POWER_FLOOR
     axis = torch.atan2(cross, difference) / 2
     # A quarter turn only swaps the channels. Allowing that keeps the angle's jump away from common
-    # positions: centre and out of phase are 0, hard left and right are -45 and +45 degrees.
-    angle = axis - math.pi / 2 * axis.sign() * (axis.abs() > 3 * math.pi / 8)
+    # positions: centre and out of phase are 0, hard left and right -45 and +45, and ambisonic beams reach 72.
+    angle = axis - math.pi / 2 * axis.sign() * (axis.abs() > math.radians(widest_degrees))
     return angle, root(cross.square() + difference.square()) / total * is_left_right(total), total

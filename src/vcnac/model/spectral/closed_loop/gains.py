@@ -32,6 +32,8 @@ from vcnac.model.state import StreamingState
 
 BLOCK_BANDS = 12
 FEATURES = 4
+LOUDNESS_WEIGHT = 0.5
+"""Only the encoder reads this: a cell's error counts by its power to this, against its neighbours'."""
 
 
 @dataclass
@@ -53,6 +55,7 @@ class CodedShaper(Shaper):
     """
 
     across_time: Tensor
+    neighbours: Tensor
 
     def __init__(self, config: ModelConfig, loop: ClosedLoopConfig, stages: int) -> None:
         super().__init__(config, loop.gain_bands)
@@ -65,6 +68,8 @@ class CodedShaper(Shaper):
         """Overlapping cells and bands blur the gains, which this undoes."""
         self.across_bands = nn.Parameter(torch.block_diag(*[dct(BLOCK_BANDS)] * (bands // BLOCK_BANDS)))
         self.register_buffer("across_time", dct(CELLS), persistent=False)
+        near = (torch.arange(bands) - torch.arange(bands)[:, None]).abs() <= 2
+        self.register_buffer("neighbours", near / near.sum(0), persistent=False)
         self.codebooks = DetailCodebooks(config, stages, CELLS * bands // SUBFRAMES)
 
     @torch.no_grad()
@@ -75,7 +80,7 @@ class CodedShaper(Shaper):
             rotated_power(exp(posterior.log_variance), angle),
             rotate(posterior.mean, angle, True).square(),
         )
-        variance, known = (self.mdct_bands.mean(F.pad(x, (0, BINS - x.shape[-1]))) for x in powers)
+        variance, known = map(self._bands_of, powers)
         variance = variance.clamp(min=1e-10)
         return variance / (variance + known)
 
@@ -85,6 +90,7 @@ class CodedShaper(Shaper):
         hidden: Tensor,
         prior_ripple: Tensor,
         openness: Tensor,
+        at_peaks: Tensor,
         level: Level,
         audible: Tensor,
         coder: FrameTokens,
@@ -102,8 +108,11 @@ class CodedShaper(Shaper):
         audible = audible[..., None, None]
 
         with torch.autocast(audio.device.type, enabled=False):
-            reach = reach_of(openness.mean(-2, keepdim=True))
-            log_gain = log_gain * reach
+            # A peak is a sound that the networks do not know, so only the tokens may change its level.
+            peaks = self._bands_of(left_right_mean(at_peaks[..., :1, :])).mul_(32).clamp_(max=1)
+            full = self.loop.full_reach + peaks * (self.loop.peak_reach - self.loop.full_reach)
+            reach = reach_of(openness.mean(-2, keepdim=True), full)
+            log_gain = log_gain * (reach * (1 - peaks))
             shaped, basis = power * exp(log_gain.detach(), 2), self._basis()
             by_coefficient = basis.detach().square().T
             steady = shaped.mean(-2, keepdim=True)
@@ -116,18 +125,19 @@ class CodedShaper(Shaper):
             sloped = (torch.stack(features, -3) @ by_coefficient * self.doubt_slopes).sum(-3)
             log_variance = (2 * doubt + 2 * QUICK * sloped - 1).clamp(-10, 7)
 
-            errors, live = None, left_right_mean(audible)
-            if source is not None:
-                wanted = self.cells(source, level, state.of("source"))[1]
-                missed = rotate(((wanted + QUIET) / (shaped + QUIET)).log() * audible)
-                errors = GainErrors(self.across_time @ missed @ basis.T, log_variance, live)
-
+            live = left_right_mean(audible)
             loudness = left_right_mean((steady + QUIET).log()) @ by_coefficient
             importance = log_variance.detach() + self.loop.gain_loudness * loudness + 20 * (live.ceil() - 1)
-            rate, _ = allocate_bits(
-                _as_subframes(importance), per_frame(planned.clamp(min=1)), self.config, self.loop.gain_nats
-            )
-            error = None if errors is None else _as_subframes(errors.error)
+            planned = per_frame(planned.clamp(min=1))
+            rate, _ = allocate_bits(_as_subframes(importance), planned, self.config, self.loop.gain_nats)
+
+            errors = error = None
+            if source is not None:
+                wanted = self.cells(source, level, state.of("source"))[1] + QUIET
+                missed = rotate((wanted / (shaped + QUIET)).log() * audible)
+                errors = GainErrors(self.across_time @ missed @ basis.T, log_variance, live)
+                uncoded = errors.error * exp(rate * planned, -2).view_as(log_variance)
+                error = _as_subframes(errors.error + self._towards_loud_cells(uncoded, wanted, basis))
             sent = coder.code(
                 self.codebooks, error, _as_subframes(log_variance), rate, coder.left, range(stages)
             )
@@ -138,6 +148,20 @@ class CodedShaper(Shaper):
             gain = ((log_gain + rotate(correction, inverse=True) * reach / 2) * audible).clamp(-8, 6).exp()
         return spectrum, gain, hidden, errors
 
+    @torch.no_grad()
+    def _towards_loud_cells(self, uncoded: Tensor, wanted: Tensor, basis: Tensor) -> Tensor:
+        """What to add to the error, given the part of it that the tokens will not reach.
+
+        A few tokens can only match a mean of many cells' log powers, which leaves uneven sound too quiet.
+        """
+        left = rotate(self.across_time.T @ uncoded @ basis, inverse=True)
+        weight = exp((wanted * (1 + exp(left, -1))).log(), LOUDNESS_WEIGHT)
+        nearby = weight.mean(-2, keepdim=True) @ self.neighbours
+        return self.across_time @ rotate((weight / nearby - 1) * left) @ basis.T
+
+    def _bands_of(self, coded: Tensor) -> Tensor:
+        return self.mdct_bands.mean(F.pad(coded, (0, BINS - coded.shape[-1])))
+
     def _basis(self) -> Tensor:
         """`across_bands`, brought back to orthonormal after what training did to it."""
         basis: Tensor = self.across_bands
@@ -146,9 +170,9 @@ class CodedShaper(Shaper):
         return basis
 
 
-def reach_of(openness: Tensor) -> Tensor:
+def reach_of(openness: Tensor, full: Tensor | float) -> Tensor:
     """How far a band may be changed. Where its waveform is nearly exact, a guess could only spoil it."""
-    return (6 * openness).clamp(max=1).sqrt()
+    return (openness / full).clamp(max=1).sqrt()
 
 
 def _as_subframes(x: Tensor) -> Tensor:

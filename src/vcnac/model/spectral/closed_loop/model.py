@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 from typing import cast
 
 import torch
@@ -13,21 +12,21 @@ from torch import Tensor, nn
 from vcnac.dsp.rates import DEFAULT_CODEBOOKS
 from vcnac.dsp.samples import MAX_PEAK
 from vcnac.model.config import ModelConfig
-from vcnac.model.spectral.closed_loop.attacks import find_attacks, without_pre_echo
+from vcnac.model.spectral.closed_loop.attacks import Attacks
 from vcnac.model.spectral.closed_loop.gains import CodedShaper, GainErrors
+from vcnac.model.spectral.closed_loop.limiter import Limiter
 from vcnac.model.spectral.closed_loop.peaks import Peaks
 from vcnac.model.spectral.closed_loop.plans import (
     LAYOUT_NUMBERS,
     FrameTokens,
     Labels,
     Plans,
-    from_groups,
     per_frame,
-    to_groups,
 )
 from vcnac.model.spectral.closed_loop.post_filter import PostFilter, Unfiltered
 from vcnac.model.spectral.closed_loop.pulses import Pitch
-from vcnac.model.spectral.detail import DetailCodebooks, MaskingRule, allocate_bits
+from vcnac.model.spectral.closed_loop.rounds import Budget, GroupedRounds, WholeRounds
+from vcnac.model.spectral.detail import MaskingRule
 from vcnac.model.spectral.envelope import Envelope
 from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.header import HOLD_FRAMES, held
@@ -53,11 +52,12 @@ class Envelopes:
     live: Tensor
     """[batch, channels, frames, 1, 1]: the same for the rotated channels."""
     extra_tokens: Tensor
-    """[batch, frames]: how many peak or attack tokens there are."""
+    """[batch, frames]: how many peak and attack tokens there are."""
     attacks: Tensor
     """[batch, frames]: the attack token, or -1."""
+    peak_floor: Tensor
     at_peaks: Tensor
-    """1 for the coefficients that the peaks name."""
+    """The least log variance that the peaks call for, and 1 for their coefficients."""
     target: Tensor | None
     error: Tensor | None
     """These two are the encoder's alone."""
@@ -85,11 +85,12 @@ class ClosedLoopModel(SpectralModel):
         super().__init__(config)
         assert config.closed_loop
         loop = self.loop = config.closed_loop
-        self.plans, self.peaks = Plans(config, loop), Peaks(config, loop)
-        self.speaker_labels = nn.ModuleDict({"2": Labels([48] * 3 + [0]), "6": Labels([20] * 63 + [0])})
-        """A bit for each speaker that sounds."""
-        self.extra_labels = Labels([0] + [64] * (loop.max_peaks + 1))
-        """How many peak tokens there are; or, past the most, that there is an attack token instead."""
+        self.plans, self.peaks, self.attacks = Plans(config, loop), Peaks(config, loop), Attacks(loop)
+        self.extra_labels = Labels([0] + [56] * (loop.max_peaks + 1) + [12] * loop.max_peaks)
+        """How many peak tokens there are, counted from `max_peaks + 1` if an attack token leads them."""
+        stereo, surround = Labels([48] * 3 + [0], beside=self.extra_labels), Labels([20] * 63 + [0])
+        self.speaker_labels = nn.ModuleDict({"2": stereo, "6": surround})
+        """A bit for each speaker that sounds, in the last envelope token."""
         self.masking = MaskingRule(config, config.coded_bins)
         self.embed_plan = nn.Parameter(torch.zeros(config.width))
 
@@ -100,19 +101,14 @@ class ClosedLoopModel(SpectralModel):
         envelope, *rounds, gains = map(max, *most)
         self.second_envelope = Envelope(config, envelope)
         whole = len(loop.whole_rounds)
-        starts = [*accumulate(rounds[:whole], initial=0)], [*accumulate(loop.grouped_rounds, initial=0)]
-        self._first_stages = starts[0][:-1] + starts[1][:-1]
-        self.whole_codebooks = DetailCodebooks(config, starts[0][-1], config.coded_bins)
-        self.group_codebooks = DetailCodebooks(config, starts[1][-1], config.coded_bins // loop.groups)
-
+        self.whole_rounds = WholeRounds(config, loop, rounds[:whole])
+        self.grouped_rounds = GroupedRounds(config, loop)
         # One of each follows every whole round; the last two finish the spectrum after all the rounds.
-        # The first round leaves little to track above the focus.
-        self.trackers = nn.ModuleList(map(Tracker, [config.focus_bins] + [config.coded_bins] * (whole - 1)))
+        self.trackers = nn.ModuleList(Tracker(config.focus_bins) for _ in range(whole))
         self.refiners = nn.ModuleList(Refiner(config) for _ in range(whole))
-        self.group_tracker = Tracker(config.coded_bins)
         self.noise = Noise(config)
         self.shaper = CodedShaper(config, loop, gains)
-        self.post_filter = PostFilter(config, loop)
+        self.post_filter, self.limiter = PostFilter(config, loop), Limiter(config)
 
     @property
     def context_frames(self) -> int:
@@ -176,9 +172,11 @@ class ClosedLoopModel(SpectralModel):
 
     def synthesise(self, result: Pass, state: StreamingState) -> tuple[Tensor, Pitch]:
         audio = self.shaper.shaped(result.spectrum, result.gain, state.of("shaper"))
-        audio, pitch = self.post_filter(audio, result.unfiltered, state.of("post_filter"))
         attacks, level = result.envelopes.attacks, result.guide.level
-        audio = without_pre_echo(audio, attacks, level, self.latency, state.of("attacks"))
+        limit = self.limiter(audio, level, result.unfiltered.counts, state.of("limiter"))
+        audio, pitch = self.post_filter(audio, result.unfiltered, state.of("post_filter"))
+        audio = audio * limit
+        audio = audio * self.attacks.gain(audio, attacks, level, self.latency, state.of("attacks"))
         return audio.clamp(-MAX_PEAK, MAX_PEAK), pitch
 
     def _coder(self, tokens: Tensor, counts: Tensor | None, beam: int = 1) -> FrameTokens:
@@ -222,7 +220,8 @@ class ClosedLoopModel(SpectralModel):
             allowed = allowed | (tokens[..., 0] > 0).flatten()[:, None]
 
         rate = (self.plans.totals[plan] / DEFAULT_CODEBOOKS).log()[:, None, :, None]
-        prior = replace(prior, hidden=prior.hidden + rate * self.embed_plan)
+        # The envelope's bands are far wider than a peak, and may have pulled it down.
+        prior = replace(prior.at_least(envelopes.peak_floor), hidden=prior.hidden + rate * self.embed_plan)
         posterior, hidden, rounds, openness = self._code_detail(
             guide, envelopes, prior, coder, tokens[..., 1:-1], most[1:-1], [allowed], state
         )
@@ -235,6 +234,7 @@ class ClosedLoopModel(SpectralModel):
             hidden,
             prior.ripple,
             openness,
+            envelopes.at_peaks,
             level,
             audible,
             coder,
@@ -254,46 +254,50 @@ class ClosedLoopModel(SpectralModel):
         analysis: Analysis | None,
         audio: Tensor | None,
     ) -> Envelopes:
-        """The envelope tokens, which also name the speakers and announce peaks or an attack; then those."""
+        """The envelope tokens, which also name the speakers and announce an attack and peaks; then those."""
         channels = prior.hidden.shape[1]
+        stages = self.plans.first(channels) - self.config.guide_tokens
         bits = 2 ** torch.arange(channels, device=coder.counts.device)[:, None]
-        speakers, allowed = torch.ones_like(coder.counts), []
+        speakers = torch.ones_like(coder.counts)
+        allowed = [speakers.new_ones((), dtype=torch.bool)] * stages
         if channels > 1:
             labels = cast(Labels, self.speaker_labels[str(channels)])
-            speakers = labels.read(coder.peek(1))
+            speakers = labels.read(coder.peek(stages - 1))
             if analysis:
                 sounding = (bits * (analysis.speaker_power.mean(-1) > SILENT_SPEAKER)).sum(1)
-                speakers = sounding.where(coder.left > 1, speakers)
-                allowed = [labels.allowed(speakers)]
+                speakers = sounding.where(coder.left >= stages, speakers)
+                allowed[-1] = labels.allowed(speakers)
             speakers, _ = held(speakers, coder.counts, state.of("speakers"))
         active = (speakers[:, None] // bits % 2).float()
         prior, live = prior.given(active[..., None, None])
 
-        found, label, attack = None, self.extra_labels.read(coder.peek()), self.peaks.most + 1
+        label, with_attack = self.extra_labels.read(coder.peek()), self.peaks.most + 1
+        found_attacks = found_peaks = None
         if analysis:
             assert audio is not None
-            found, label = self.peaks.find(power_of(analysis.spectrum), prior)
-            attacks, sharp = find_attacks(audio, analysis.guide.level)
-            sharp = sharp & (coder.left > TOKENS_TO_SPARE)
-            found = attacks[..., None].where(sharp[..., None], found)
-            label = label.where(~sharp, attack) * (coder.left > 0)
-            allowed = [self.extra_labels.allowed(label), *allowed]
+            found_peaks, label = self.peaks.find(power_of(analysis.spectrum), prior)
+            found_attacks, sharp = self.attacks.find(audio, analysis.guide.level, state.of("onsets"))
+            label = (label + with_attack * (sharp & (coder.left > TOKENS_TO_SPARE))) * (coder.left > 0)
+            allowed[0] = allowed[0] & self.extra_labels.allowed(label)
         # The envelope's error is what the peaks leave, so they are read first.
-        stages, count = self.envelope.stages, label.where(label < attack, 1)
+        has_attack, peaks = label // with_attack, label % with_attack
         coder.skip(stages)
-        sent = coder.sent(count, self.peaks.most)
-        extra = coder.exchange(sent, found)
-        prior, at_peaks = self.peaks(prior, extra, sent & (label < attack)[..., None])
-        attacks = extra[..., 0].where(sent[..., 0] & (label == attack), -1)
-        coder.skip(-stages)
+        sent = coder.sent(has_attack, 1)
+        attacks = coder.exchange(sent, found_attacks).where(sent, -1)[..., 0]
+        coder.skip(has_attack)
+        sent = coder.sent(peaks, self.peaks.most)
+        floor, at_peaks = self.peaks(prior, coder.exchange(sent, found_peaks), sent)
+        prior = prior.at_least(floor)
+        coder.skip(-stages - has_attack)
 
+        count = has_attack + peaks
         target = prior.rotated(analysis.spectrum) if analysis else None
         error = None if target is None else self.envelope.error(prior, power_of(target))
         wanted = torch.full_like(count, stages)
         code = partial(coder.code, wanted=wanted, stages=range(stages), allowed=allowed)
-        prior = self.envelope(prior, code, error, live)
+        prior = self.envelope(prior, code, error, live, stages)
         coder.skip(count)
-        return Envelopes(prior, active, live, count, attacks, at_peaks, target, error)
+        return Envelopes(prior, active, live, count, attacks, floor, at_peaks, target, error)
 
     def _code_detail(
         self,
@@ -320,40 +324,26 @@ class ClosedLoopModel(SpectralModel):
         # A peak is heard wherever it lies.
         emphasis = -envelopes.at_peaks * self.masking.bands.spread(self.masking.tilt)
         rounds: list[Round] = []
-        history: list[Tensor] = []
         for number, limit in enumerate(most):
-            wanted = tokens[..., number]
-            if number >= whole:
-                if not limit:
-                    coder.skip(tokens[..., number:].sum(-1))
-                    break
-                # This keeps no state, so a chunk in which no frame has the round can leave it out.
-                revised, _ = self.group_tracker(posterior, history)
-                posterior = revised.where(per_frame(coder.left.minimum(wanted) > 0), posterior)
-            elif number:
-                tracker, memory = self.trackers[number - 1], state.of("trackers").of(number)
-                if number == 1:
-                    posterior = posterior.updated(
-                        guide.focus, tracker(posterior.within(guide.focus), memory)[0]
-                    )
-                else:
-                    posterior, history = tracker(posterior, memory)
+            if number >= whole and not limit:
+                coder.skip(tokens[..., number:].sum(-1))
+                break
+            if 0 < number < whole:
                 posterior, hidden = self._refined(number - 1, posterior, hidden, guide, state)
-            round_, posterior = self._code_round(
-                number,
-                posterior,
-                emphasis,
-                coder,
-                wanted,
-                planned[..., number],
-                limit,
-                target,
-                [] if number else allowed,
+            kind, place = (
+                (self.whole_rounds, number) if number < whole else (self.grouped_rounds, number - whole)
             )
-            rounds.append(round_)
+            with torch.no_grad():
+                log_weight = self.masking(posterior.mean, posterior.log_variance) + emphasis
+                error = None if target is None else target - posterior.mean
+                budget = Budget(
+                    place, tokens[..., number], planned[..., number], limit, [] if number else allowed
+                )
+                step, spent, water = kind(coder, error, posterior.log_variance, log_weight, budget)
+            rounds.append(Round(posterior, water, log_weight))
+            posterior = posterior.after(step, spent)
 
         openness = self.shaper.openness(posterior, prior.angle)
-        posterior, _ = self.trackers[-1](posterior, state.of("trackers").of(whole))
         finished, hidden = self._refined(whole - 1, posterior, hidden, guide, state)
         return finished, hidden, rounds, openness
 
@@ -361,37 +351,6 @@ class ClosedLoopModel(SpectralModel):
         self, number: int, posterior: Posterior, hidden: Tensor, guide: Guide, state: StreamingState
     ) -> tuple[Posterior, Tensor]:
         focused = posterior.within(guide.focus)
-        refined, hidden = self.refiners[number](focused, hidden, guide.level, state.of("refiners").of(number))
+        tracked = self.trackers[number](focused, state.of("trackers").of(number))
+        refined, hidden = self.refiners[number](tracked, hidden, guide.level, state.of("refiners").of(number))
         return posterior.updated(guide.focus, refined.near(focused)), hidden
-
-    def _code_round(
-        self,
-        number: int,
-        posterior: Posterior,
-        emphasis: Tensor,
-        coder: FrameTokens,
-        wanted: Tensor,
-        planned: Tensor,
-        most: int,
-        target: Tensor | None,
-        allowed: list[Tensor],
-    ) -> tuple[Round, Posterior]:
-        """Allocates the bits of `planned` tokens, and spends those of `wanted`."""
-        is_whole = number < len(self.refiners)
-        groups, codebooks = (
-            (1, self.whole_codebooks) if is_whole else (self.loop.groups, self.group_codebooks)
-        )
-        first = self._first_stages[number]
-        stages = range(first, first + -(-most // groups))
-        with torch.no_grad():
-            log_weight = self.masking(posterior.mean, posterior.log_variance) + emphasis
-            log_variance = to_groups(posterior.log_variance, groups)
-            each = per_frame((planned / groups).clamp(min=1).repeat_interleave(groups, 1))
-            rate, water = allocate_bits(log_variance + to_groups(log_weight, groups), each, self.config)
-            group = torch.arange(groups, device=wanted.device)
-            received = (coder.left.minimum(wanted)[..., None] + (groups - 1 - group)) // groups
-            error = None if target is None else to_groups(target - posterior.mean, groups)
-            step = coder.code(codebooks, error, log_variance, rate, wanted, stages, allowed, groups)
-            spent = from_groups(rate * per_frame(received.flatten(1)), groups)
-            log_distortion = water.unflatten(2, (-1, groups)).mean(3) - log_weight
-        return Round(posterior, log_distortion), posterior.after(from_groups(step, groups), spent)

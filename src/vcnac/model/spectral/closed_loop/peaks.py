@@ -5,7 +5,6 @@ where the detail tokens find it. Most frames have none.
 """
 
 import math
-from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -55,8 +54,8 @@ class Peaks(nn.Module):
         place = where // self.bins * places + (2 * (where % self.bins) + 1) * places // (2 * self.bins)
         return place * self.levels + step.round().clamp(0, self.levels - 1).long(), (worst > 0).sum(-1)
 
-    def forward(self, prior: Prior, tokens: Tensor, sent: Tensor) -> tuple[Prior, Tensor]:
-        """The prior with at least the variance that the peaks call for, and 1 for their coefficients."""
+    def forward(self, prior: Prior, tokens: Tensor, sent: Tensor) -> tuple[Tensor, Tensor]:
+        """The least log variance that the peaks call for, and 1 for their coefficients."""
         channels, device = prior.hidden.shape[1], tokens.device
         places = self._places(channels)
         place, width = tokens // self.levels, -(-self.bins // places) + 2 * SKIRT
@@ -68,8 +67,7 @@ class Peaks(nn.Module):
         floor = variance.new_zeros(*tokens.shape[:2], channels * BINS)
         floor = floor.scatter_add(-1, where.flatten(-2), variance.repeat_interleave(width, -1))
         floor = rotated_power(floor.unflatten(-1, (channels, 1, BINS)).transpose(1, 2), prior.angle.detach())
-        log_variance = prior.log_variance.maximum(floor.clamp(min=1e-12).log())
-        return replace(prior, log_variance=log_variance), (floor[..., : self.bins] * 100).clamp(max=1)
+        return floor.clamp(min=1e-12).log(), (floor[..., : self.bins] * 100).clamp(max=1)
 
     def _places(self, channels: int) -> int:
         return 2**TOKEN_BITS // (self.levels * channels)

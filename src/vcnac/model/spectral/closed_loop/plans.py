@@ -1,6 +1,6 @@
 """Which of a frame's tokens say what, in a closed-loop model.
 
-    guide | envelope | peaks or an attack | second envelope | rounds of detail | gains
+    guide | envelope | attack | peaks | second envelope | rounds of detail | gains
 
 The gains must come last at every rate, so a frame's plan says where its detail ends. The plan travels in the
 tokens, so that a frame still decodes when it is cut short.
@@ -31,14 +31,21 @@ class Labels(nn.Module):
 
     table: Tensor
 
-    def __init__(self, codewords: Sequence[int]) -> None:
-        """How many each value owns. The usual one has 0 here, and gets the rest."""
+    def __init__(self, codewords: Sequence[int], beside: "Labels | None" = None) -> None:
+        """How many each value owns. The usual one has 0 here, and gets the rest.
+
+        To share a token with other labels, it divides the codewords of each of their values alike.
+        """
         super().__init__()
-        usual = codewords.index(0)
-        others = torch.arange(len(codewords)).repeat_interleave(torch.tensor(codewords))
-        table = torch.full((CODEWORDS,), usual)
+        table = torch.full((CODEWORDS,), codewords.index(0))
         # An odd stride scatters them over the rows. Token 0, which stands for none, keeps the usual value.
-        table[(1 + torch.arange(len(others))) * 1237 % CODEWORDS] = others
+        order = (1 + torch.arange(CODEWORDS)) * 1237 % CODEWORDS
+        theirs = beside.table.flatten()[order] if beside else torch.zeros_like(order)
+        for value in theirs.unique():
+            part = order[theirs == value]
+            shares = torch.tensor([-(-count * len(part) // CODEWORDS) for count in codewords])
+            others = torch.arange(len(codewords)).repeat_interleave(shares)
+            table[part[: len(others)]] = others
         self.register_buffer("table", table.view(ROWS, SIZE).to(torch.uint8))
 
     def allowed(self, values: Tensor) -> Tensor:
@@ -79,7 +86,7 @@ class Plans(nn.Module):
 
     def __init__(self, config: ModelConfig, loop: ClosedLoopConfig) -> None:
         super().__init__()
-        self.first, self._totals = config.guide_tokens + config.envelope_tokens, loop.plan_tokens
+        self.config, self._totals = config, loop.plan_tokens
         self._tables = [
             [
                 [envelope, *_round_tokens(detail, loop), gains]
@@ -98,6 +105,10 @@ class Plans(nn.Module):
         self.labels = Labels(loop.plan_codewords)
         self.register_buffer("totals", torch.tensor(self._totals), persistent=False)
         self.register_buffer("tokens", torch.tensor(self._tables), persistent=False)
+
+    def first(self, channels: int) -> int:
+        """The tokens that come before any plan."""
+        return self.config.guide_tokens + self.config.first_envelope(LAYOUT_NUMBERS[channels])
 
     def chosen(self, counts: Tensor) -> Tensor:
         """The plan for frames of so many tokens."""
@@ -119,7 +130,7 @@ class Plans(nn.Module):
         held = []
         for plan in plans:
             *rounds, _ = self._tables[LAYOUT_NUMBERS[channels]][plan]
-            ends = [*accumulate(rounds, initial=self.first), self._most[plan]]
+            ends = [*accumulate(rounds, initial=self.first(channels)), self._most[plan]]
             held.append([min(stop, width) - min(start, width) for start, stop in pairwise(ends)])
         return [max(column) for column in zip(*held, strict=True)]
 
@@ -130,15 +141,6 @@ class Plans(nn.Module):
 def per_frame(x: Tensor) -> Tensor:
     """[batch, frames], shaped to multiply coefficients."""
     return x[:, None, :, None, None]
-
-
-def to_groups(x: Tensor, groups: int) -> Tensor:
-    """Deals each frame's bins into `groups` frames."""
-    return x.unflatten(-1, (-1, groups)).movedim(-1, 3).flatten(2, 3)
-
-
-def from_groups(x: Tensor, groups: int) -> Tensor:
-    return x.unflatten(2, (-1, groups)).movedim(3, -1).flatten(-2)
 
 
 class FrameTokens:
@@ -194,12 +196,24 @@ class FrameTokens:
         wanted: Tensor,
         stages: range,
         allowed: Sequence[Tensor] = (),
-        groups: int = 1,
     ) -> Tensor:
-        """What the next `wanted` tokens say of `error`, which only the encoder knows.
+        """What the next `wanted` tokens say of `error`, which only the encoder knows."""
+        deviation = exp(log_variance, 0.5)
+        unit = None if error is None else error / deviation
+        return self.code_unit(codebooks, unit, rate, wanted, stages, allowed) * deviation
 
-        With `groups`, the coefficients come from `to_groups`, and the tokens go to the groups in turn.
-        """
+    def code_unit(
+        self,
+        codebooks: DetailCodebooks,
+        error: Tensor | None,
+        rate: Tensor,
+        wanted: Tensor,
+        stages: range,
+        allowed: Sequence[Tensor] = (),
+        groups: int = 1,
+        least_beam: int = 1,
+    ) -> Tensor:
+        """The same at unit variance. Each frame may be so many `groups`, which get its tokens in turn."""
 
         def by_group(x: Tensor) -> Tensor:
             return x.unflatten(-1, (-1, groups)).transpose(2, 3).flatten(1, 2)
@@ -208,10 +222,10 @@ class FrameTokens:
             self.skip(wanted)
             return torch.zeros_like(rate)
         sent, found = self.sent(wanted, len(stages) * groups), None
-        deviation, steps, used = exp(log_variance, 0.5), codebooks.steps(rate), by_group(sent).float()
+        steps, used = codebooks.steps(rate), by_group(sent).float()
         if error is not None:
-            found = codebooks.encode(error / deviation, steps, stages, self._beam, used, allowed)
+            found = codebooks.encode(error, steps, stages, min(self._beam * least_beam, ROWS), used, allowed)
             found = found.unflatten(1, (-1, groups)).transpose(2, 3).flatten(-2)
         tokens = by_group(self.exchange(sent, found))
         self.skip(wanted)
-        return codebooks.decode(tokens, steps, stages, used) * deviation
+        return codebooks.decode(tokens, steps, stages, used)

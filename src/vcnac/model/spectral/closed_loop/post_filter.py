@@ -112,6 +112,7 @@ class PostFilter(nn.Module):
         self.loop, width, local, patches = loop, config.width, loop.post_filter_width, BINS // PATCH_BINS
         self.spectrogram, self.pulse_spectrogram = Spectrogram(HOP), Spectrogram(PULSE_HOP)
         self.bands = Bands(BINS, 20, BINS * BIN_HERTZ, knee_hz=3000)
+        self.halves = Bands(BINS, 2, BINS * BIN_HERTZ, knee_hz=1000)
         self.read_spectrum = Dense(STEPS * BINS + PITCHES + 2, width)
         self.blocks = CausalStack(width, BLOCKS)
         self.pitch = PitchHead(width)
@@ -134,7 +135,7 @@ class PostFilter(nn.Module):
         steps = self.spectrogram(audio, state.of("audio"))
         amplitude = given.level.amplitude.maximum(state.of("amplitude").delay(given.level.amplitude, 2))
         around = torch.cat([state.of("steps").delay(steps, 2), steps], 3) / amplitude[..., None]
-        power, need = _power(around), self._need(given, state)
+        power, (need, near_loss) = _power(around), self._need(given, state)
         heard, envelope = log_power(power.detach()), log_power(self.bands.mean(power[:, :, :, OWN]))
         envelope = self.bands.spread(envelope)
         hidden, pitch = self._listen(heard, need, given, state)
@@ -154,9 +155,9 @@ class PostFilter(nn.Module):
         kept = _polar(exp(kept.clamp(-5, 2)) * (1 - share), unbend * cells.bend)
         added = _polar(exp((gain + louder).clamp(-5, 2) + envelope / 2) * share, delay)
         decoded = around[:, :, :, OWN]
-        change = (_product(decoded, kept) + _product(pulses, added) - decoded) * (reach * amplitude)[
-            ..., None, :
-        ]
+        filtered = torch.lerp(decoded, _product(decoded, kept) + _product(pulses, added), reach[..., None, :])
+        makeup = self._makeup(power[:, :, :, OWN], _power(filtered), near_loss)
+        change = (filtered * makeup[..., None, :] - decoded) * amplitude[..., None, :]
         late = state.of("late").prepend(audio, self.LATENCY, -1)[..., : -self.LATENCY]
         return late + self.spectrogram.inverse(change, state.of("change")), pitch
 
@@ -190,15 +191,21 @@ class PostFilter(nn.Module):
             (by_patch / 4).movedim(-1, 0).repeat_interleave(PATCH_BINS, -1),
         )
 
-    def _need(self, given: Unfiltered, state: StreamingState) -> Tensor:
-        """How far pulses may stand in: not at all at a high rate, unless a frame is lost."""
+    def _need(self, given: Unfiltered, state: StreamingState) -> tuple[Tensor, Tensor]:
+        """How far pulses may stand in: not at all at a high rate, unless it is 1 for a lost frame nearby."""
         full, none = self.loop.pulse_tokens
         few = ((none - given.counts) / (none - full)).clamp(0, 1)[:, None] * given.audible
         lost = state.of("lost").prepend((given.counts == 0)[:, None] * given.audible, 2, -1)
-        return state.of("few").delay(few, -1).maximum(lost[..., 2:]).maximum(lost[..., :-2])[..., None, None]
+        near_loss = lost.unfold(-1, 3, 1).amax(-1)[..., None, None]
+        return state.of("few").delay(few, -1)[..., None, None].maximum(near_loss), near_loss
+
+    def _makeup(self, before: Tensor, after: Tensor, near_loss: Tensor) -> Tensor:
+        """The gain that gives a frame back the power that the filter took. The gain tokens had set that."""
+        before, after = (log_power(self.halves.mean(x.mean(-2, keepdim=True))) for x in (before, after))
+        return exp(self.halves.spread((before - after).clamp(0, 2) * (1 - near_loss)), 0.5)
 
     def _reach(self, given: Unfiltered, state: StreamingState) -> Tensor:
-        reach = reach_of(given.openness) * given.audible[..., None, None]
+        reach = reach_of(given.openness, self.loop.full_reach) * given.audible[..., None, None]
         by_bin = (state.of("reach").delay(reach, 2) @ self.to_bins).float()
         return by_bin.repeat_interleave(STEPS // SUBFRAMES, -2)
 
