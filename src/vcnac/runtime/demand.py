@@ -13,7 +13,7 @@ WATER_LEVELS = np.arange(12, -28, -WATER_STEP)
 
 LOUDNESS_EXPONENT = 0.3
 """A frame's importance follows its power to this."""
-EVENNESS = 0.55
+EVENNESS = 0.42
 """Tokens follow the bits needed to this power. At 1 the squared error is least, but quiet parts suffer."""
 PAUSE_DB = (42, 52)
 """A frame turns into a pause between these depths below the recent peak, at the default rate."""
