@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE, TOKEN_BITS
 from vcnac.model.config import ClosedLoopConfig
 from vcnac.model.layers import exp, root
+from vcnac.model.spectral.closed_loop.limiter import limiting_gain
 from vcnac.model.spectral.header import Level
 from vcnac.model.spectral.transforms import MDCT
 from vcnac.model.state import StreamingState
@@ -76,10 +77,9 @@ class Attacks(nn.Module):
         excess = smooth * (
             marks.unfold(-1, self.span - 1, 1)[..., : power.shape[-1], :] * self.slope[1:]
         ).amax(-1)
-        cut = 1 - excess.clamp(min=1).rsqrt()
         # The gain returns during the block in which the attack begins.
         ramp = torch.arange(self.block, device=audio.device) / self.block
-        return 1 - torch.lerp(state.of("cut").delay(cut, -1)[..., None], cut[..., None], ramp).flatten(-2)
+        return limiting_gain(excess, ramp, state.of("cut"))
 
     def _block_power(self, audio: Tensor) -> Tensor:
         """[batch, 1, blocks], of all channels together."""

@@ -35,7 +35,10 @@ class Limiter(nn.Module):
         # A lost frame's level is only a guess, silence has none, and the top one stands for any above it.
         known = (counts > 0)[:, None] * level.audible * (level.amplitude[..., 0, 0] < self.under_top)
         excess = decoded * state.of("level").delay(known / level.amplitude[..., 0, 0].square(), -1)
-        cut = 1 - (excess / self.half_step).clamp(min=1).rsqrt()
-        return 1 - torch.lerp(state.of("cut").delay(cut, -1)[..., None], cut[..., None], self.rise).flatten(
-            -2
-        )
+        return limiting_gain(excess / self.half_step, self.rise, state.of("cut"))
+
+
+def limiting_gain(excess: Tensor, ramp: Tensor, state: StreamingState) -> Tensor:
+    """Each block's power over its ceiling to a gain for each sample, which follows `ramp` within a block."""
+    cut = 1 - excess.clamp(min=1).rsqrt()
+    return 1 - torch.lerp(state.delay(cut, -1)[..., None], cut[..., None], ramp).flatten(-2)
