@@ -110,15 +110,16 @@ def check_decodable(tokens: Tensor, model: Model) -> None:
 
 def check_entries(tokens: Tensor, sizes: list[int]) -> None:
     """Each token must fit its codebook, or be PAD with nothing but PAD after it in its frame."""
-    entries = tokens.new_tensor(sizes[: tokens.shape[-2]])[:, None]
-    is_token = (
-        torch.arange(len(entries), device=tokens.device)[:, None] < rates.counts_of(tokens)[..., None, :]
-    )
-    if len(wrong := (is_token & ((tokens < 0) | (tokens >= entries))).nonzero()):
-        *_, row, frame = place = wrong[0].tolist()
+    array = tokens.numpy(force=True)  # A live stream checks each frame, and NumPy's calls cost less.
+    outside = (array < 0) | (array >= np.array(sizes[: array.shape[-2]])[:, None])
+    if not outside.any():
+        return
+    is_token = np.arange(array.shape[-2])[:, None] < rates.counts_of(array)[..., None, :]
+    if len(wrong := np.argwhere(is_token & outside)):
+        *_, row, frame = place = tuple(wrong[0])
         raise ValueError(
-            f"token {int(tokens[tuple(place)])} of frame {frame} is outside codebook {row}, "
-            f"which runs from 0 to {int(entries[row]) - 1}"
+            f"token {array[place]} of frame {frame} is outside codebook {row}, "
+            f"which runs from 0 to {sizes[row] - 1}"
         )
 
 

@@ -143,7 +143,8 @@ def _read(data: Packet) -> np.ndarray:
     if (size := start + packing.token_bytes(counts)) != len(data):
         raise ValueError(f"the packet has {len(data)} bytes, but its header calls for {size}")
     tokens = packing.unpack(data[start:], counts, codebooks)
-    if _written(tokens) != data:
+    spare_bits = 8 * (size - start) - int(frame_bits(counts).sum())
+    if _header(counts, codebooks) != data[:start] or data[-1] % 2**spare_bits:
         raise ValueError("the packet is damaged: its header or its spare bits do not suit its tokens")
     return tokens
 

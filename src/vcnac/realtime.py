@@ -113,7 +113,8 @@ def _graph(step: Step, silence: Tensor, frames: int) -> Step:
     kept = first.after
 
     def shape(like: Tensor, batch: int) -> list[int]:
-        return [batch * len(like), *like.shape[1:]]
+        rows, *rest = like.shape
+        return [batch * rows, *rest]
 
     def example(batch: int) -> Tensors:
         # The tracer leaves one size open, the last of the first input. Here that is the batch.
@@ -129,12 +130,14 @@ def _graph(step: Step, silence: Tensor, frames: int) -> Step:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # The operators are too small to share.
+    options.enable_mem_reuse = False  # It would keep buffers for tensors of their shape, out of the cache.
     session = onnxruntime.InferenceSession(
         translated(compute, example).SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
 
     def run(given: Tensor, state: StreamingState, counts: Tensor) -> Tensor:
-        inputs = {name: state._read(name, like, shape(like, len(given))) for name, like in kept.items()}
+        batch = len(given)
+        inputs = {name: state._read(name, like, shape(like, batch)) for name, like in kept.items()}
         inputs |= {"counts": counts.T, "given": given}
         result, *after = map(
             torch.from_numpy, session.run(None, {name: x.numpy() for name, x in inputs.items()})

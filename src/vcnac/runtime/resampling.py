@@ -49,8 +49,8 @@ class Stretch:
         return (self.part(at, at + PIECE_SAMPLES) for at in range(self.start, self.stop, PIECE_SAMPLES))
 
     def silence_around(self, inner: "Stretch") -> None:
-        self.part(self.start, inner.start).samples.fill(0)
-        self.part(inner.stop, self.stop).samples.fill(0)
+        self.samples[:, : max(0, inner.start - self.start)] = 0
+        self.samples[:, max(0, inner.stop - self.start) :] = 0
 
 
 def reach(source_rate: int, target_rate: int) -> int:

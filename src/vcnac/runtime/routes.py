@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ class Rendering:
         return Stretch(np.empty((sum(self.channels), samples), np.float32), rate, start)
 
     def items(self, room: Stretch, tokens: np.ndarray) -> list[BatchItem]:
-        shares = np.split(room.samples, np.cumsum(self.channels)[:-1])
+        shares = [room.samples[start:stop] for start, stop in pairwise(accumulate(self.channels, initial=0))]
         by_group = tokens.reshape(len(shares), *tokens.shape[-2:])
         return [
             BatchItem(Stretch(share, room.rate, room.start), own, route)
