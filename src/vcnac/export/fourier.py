@@ -5,7 +5,7 @@ ONNX has no complex arithmetic. ONNX Runtime's DFT is slow and coarse at these s
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,33 +61,39 @@ def _product(x: Pair | Tensor, y: Pair | Tensor | float) -> Pair:
 
 
 @cache
-def _factors(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The two steps of Cooley and Tukey, as real matrices: down a grid's columns, and then along each row."""
+def _factors(size: int, bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """The two steps of Cooley and Tukey, as real matrices: down a grid's columns, and then along each row.
+
+    Each row yields every so many of the first `bins`, with their real and imaginary parts in turn.
+    """
     rows = max(factor for factor in range(1, math.isqrt(size) + 1) if size % factor == 0)
     row, column = np.arange(rows), np.arange(size // rows)
 
     def as_real(turns: np.ndarray) -> np.ndarray:
         cos, sin = np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)
-        return np.block([[cos, -sin], [sin, cos]]).astype(np.float32)
+        outputs = np.stack([np.concatenate([cos, sin], -2), np.concatenate([-sin, cos], -2)], -1)
+        return outputs.reshape(*outputs.shape[:-2], -1).astype(np.float32)
 
-    down = as_real(np.outer(row, row) / rows)
-    along = as_real(column[:, None] * (row[:, None, None] + rows * column) / size)
-    # Transposed, and with each row's real and imaginary parts side by side for the second step.
-    down = down.T.reshape(2, rows, -1).swapaxes(0, 1).reshape(2 * rows, -1)
-    return down, along
+    along = as_real(column[:, None] * (row[:, None, None] + np.arange(0, bins, rows)) / size)
+    return as_real(np.outer(row, row) / rows).T, along
 
 
-def _fft(x: Pair | Tensor, n: None = None, dim: int = -1, norm: None = None) -> Pair:
+def _check_plain(x: Tensor, size: int, n: int | None = None, dim: int = -1, norm: None = None) -> None:
+    if n not in (None, size) or dim not in (-1, x.ndim - 1) or norm:
+        raise ValueError("only a plain Fourier transform of the last dimension can be exported")
+
+
+def _fft(x: Pair | Tensor, *options: Any, one_sided: bool = False) -> Pair:
     parts = x if isinstance(x, Pair) else (x,)
     *batch, size = parts[0].shape
-    if n not in (None, size) or dim not in (-1, len(batch)) or norm:
-        raise ValueError("only a plain Fourier transform of the last dimension can be exported")
-    down, along = map(torch.from_numpy, _factors(size))
+    _check_plain(parts[0], size, *options)
+    bins = size // 2 + 1 if one_sided else size
+    down, along = map(torch.from_numpy, _factors(size, bins))
     rows, columns = len(along), size // len(along)
     grid = down[:, : len(parts) * rows] @ torch.cat(parts, -1).reshape(-1, len(parts) * rows, columns)
     grid = grid.reshape(-1, rows, 2 * columns).transpose(0, 1) @ along
-    bins = grid.flatten(1).T.reshape(*batch, 2 * size)
-    return Pair(*bins.split(size, -1))
+    spectrum = grid.reshape(rows, -1, 2).transpose(0, 1).reshape(*batch, -1)[..., : 2 * bins]
+    return Pair(*spectrum.unflatten(-1, (bins, 2)).unbind(-1))
 
 
 def _ifft(x: Pair, *options: Any) -> Pair:
@@ -96,23 +102,25 @@ def _ifft(x: Pair, *options: Any) -> Pair:
     return _product(Pair(real, imag), 1 / real.shape[-1])
 
 
-def _rfft(x: Tensor, *options: Any) -> Pair:
-    return Pair(*(part[..., : x.shape[-1] // 2 + 1] for part in _fft(x, *options)))
-
-
 def _irfft(x: Pair, n: int | None = None, *options: Any) -> Tensor:
-    """Each bin that has a mirror image counts twice."""
-    bins = x.real.shape[-1]
-    size, index = n or 2 * bins - 2, torch.arange(bins)
-    weights = 1 + ((index > 0) & (2 * index < size)).float()
-    return _ifft(Pair(*(F.pad(part * weights, (0, size - bins)) for part in x)), size, *options).real
+    """The steps of the one-sided transform, transposed. Each bin that has a mirror image counts twice."""
+    *batch, bins = x.real.shape
+    size = n or 2 * bins - 2
+    _check_plain(x.real, size, n, *options)
+    down, along = map(torch.from_numpy, _factors(size, bins))
+    rows, _, outputs = along.shape
+    index = torch.arange(rows)[:, None, None] + rows * (torch.arange(outputs) // 2)
+    along = along * ((1 + ((index > 0) & (2 * index < size))) / size)
+    spectrum = F.pad(torch.stack(x, -1).flatten(-2), (0, rows * outputs - 2 * bins))
+    grid = spectrum.reshape(-1, rows, 2).transpose(0, 1).reshape(rows, -1, outputs) @ along.mT
+    return (down[:, :rows].T @ grid.transpose(0, 1).reshape(-1, 2 * rows, size // rows)).reshape(*batch, size)
 
 
 _FROM_REAL: dict[str, Callable[..., Any]] = {
     "complex": Pair,
     "view_as_complex": lambda x: Pair(*x.unbind(-1)),
     "fft_fft": _fft,
-    "fft_rfft": _rfft,
+    "fft_rfft": partial(_fft, one_sided=True),
 }
 _FROM_COMPLEX: dict[str, Callable[..., Any]] = {
     "real": lambda x: x.real,

@@ -6,6 +6,7 @@ name. Where an operator has several results, both are lists.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -299,11 +300,16 @@ def _transposed(g: Builder, out: Variable, x: Value, first: int, second: int) ->
 @translates("cat")
 def _joined(g: Builder, out: Variable, parts: list[Value], dim: int = 0) -> str:
     filled = [part for part in parts if 0 not in part.shape] or parts
+    if len(filled) == 1:
+        return _converted(g, out, g.value(filled[0]))
     return g.node("Concat", *(g.cast(part, out.dtype) for part in filled), axis=dim)
 
 
 @translates("stack")
 def _stacked(g: Builder, out: Variable, parts: list[Value], dim: int = 0) -> str:
+    if all(_made_by(x, "unbind") for x in parts) and (whole := parts[0].args[0]).shape == out.shape:
+        if [x.name for x in parts] == _unbound(g, [out] * len(parts), whole, dim):
+            return whole.name
     return g.node("Concat", *(g.node("Unsqueeze", g.cast(x, out.dtype), [dim]) for x in parts), axis=dim)
 
 
@@ -351,7 +357,13 @@ def _unbound(g: Builder, outs: list[Variable], x: Value, dim: int = 0) -> list[s
 def _windows(g: Builder, out: Variable, x: Value, dim: int, size: int, step: int) -> str:
     dim %= x.ndim
     numbers = g.node("Range", *(g.cast(bound, torch.long) for bound in (0, out.shape[dim], 1)))
-    return _windows_numbered(g, numbers, x, dim, size, step)
+    length = x.shape[dim]
+    # ONNX Runtime gathers a piece in about the time that it takes for one number.
+    piece = math.gcd(size, step, *(astuple(length) if isinstance(length, Size) else [length]))
+    if piece == 1 or dim < x.ndim - 1:
+        return _windows_numbered(g, numbers, x, dim, size, step)
+    pieces = replace(x, name=g.node("Reshape", x, [0] * dim + [-1, piece]))
+    return g.reshaped(_windows_numbered(g, numbers, pieces, dim, size // piece, step // piece), out.shape)
 
 
 def _windows_numbered(g: Builder, numbers: Any, x: Value, dim: int, size: int, step: int) -> str:

@@ -24,18 +24,14 @@ LEAST_RISE = 300
 class Attacks(nn.Module):
     """A token names one of a frame's blocks, and a ceiling in steps down from the frame's level."""
 
-    slope: Tensor
-
     def __init__(self, loop: ClosedLoopConfig) -> None:
         super().__init__()
         self.places, self.block = loop.attack_places, FRAME_SAMPLES // loop.attack_places
         self.ceilings, self.step = 2**TOKEN_BITS // self.places, loop.ceiling_step_db * math.log(10) / 10
         self.margin = MDCT.MARGIN // self.block
         self.smoothing, self.span = self.margin // 4, loop.ceiling_ms * SAMPLE_RATE // 1000 // self.block
-        # For each block from the attack back, how much lower the ceiling is at the attack than there.
-        self.register_buffer(
-            "slope", torch.logspace(0, -loop.ceiling_fall_db / 10, self.span), persistent=False
-        )
+        self.slope = 10 ** (-loop.ceiling_fall_db / 10 / (self.span - 1))
+        """What the ceiling falls to with each block towards the attack."""
 
     @torch.no_grad()
     def find(self, audio: Tensor, level: Level, state: StreamingState) -> tuple[Tensor, Tensor]:
@@ -43,11 +39,11 @@ class Attacks(nn.Module):
         power = self._block_power(audio)
         blocks, unseen = power.shape[-1] - 2 * self.margin, self.span - self.margin
         power = torch.cat([state.prepend(power[..., :blocks], unseen, -1)[..., :unseen], power], -1)
-        power = power.unfold(-1, self.smoothing, 1).mean(-1)
-        slope = self.slope[self.smoothing - 1 :].flip(0)
-        before = (power.unfold(-1, len(slope), 1) * slope).amax(-1)
+        power = self._smoothed(power)
+        before = _running_max(power, self.span - self.smoothing + 1, 1 / self.slope)
+        before = before * self.slope ** (self.span - 1)
         first = power[..., self.span :]
-        loudest = first.unfold(-1, self.margin - self.smoothing + 1, 1).amax(-1)
+        loudest = _running_max(first, self.margin - self.smoothing + 1)
         scale = level.amplitude[..., 0].square()
         before, first, loudest = (
             x[..., :blocks].unflatten(-1, (-1, self.places)) / scale for x in (before, first, loudest)
@@ -71,16 +67,25 @@ class Attacks(nn.Module):
         marks = (begins & (tokens >= 0)[..., None]) * over_ceiling[..., None]
         marks = state.of("marks").prepend(marks.flatten(1)[:, None], latency // self.block - 1, -1)
         power = self._block_power(audio)
-        smooth = (
-            state.of("power").prepend(power, self.smoothing - 1, -1).unfold(-1, self.smoothing, 1).mean(-1)
-        )
-        excess = smooth * (
-            marks.unfold(-1, self.span - 1, 1)[..., : power.shape[-1], :] * self.slope[1:]
-        ).amax(-1)
+        smooth = self._smoothed(state.of("power").prepend(power, self.smoothing - 1, -1))
+        ahead = _running_max(marks[..., : power.shape[-1] + self.span - 2], self.span - 1, self.slope)
+        excess = smooth * ahead * self.slope
         # The gain returns during the block in which the attack begins.
         ramp = torch.arange(self.block, device=audio.device) / self.block
         return limiting_gain(excess, ramp, state.of("cut"))
 
+    def _smoothed(self, power: Tensor) -> Tensor:
+        return power.unfold(-1, self.smoothing, 1).mean(-1)
+
     def _block_power(self, audio: Tensor) -> Tensor:
         """[batch, 1, blocks], of all channels together."""
         return audio.square().sum(1, keepdim=True).unflatten(-1, (-1, self.block)).mean(-1)
+
+
+def _running_max(x: Tensor, size: int, slope: float = 1) -> Tensor:
+    """Of each window of `size`, whose place k counts `slope ** k` times. Each pass doubles the windows."""
+    covered = 1
+    while shift := min(covered, size - covered):
+        x = x[..., :-shift].maximum(x[..., shift:] * slope**shift)
+        covered += shift
+    return x
