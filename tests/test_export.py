@@ -165,6 +165,9 @@ def test_a_graph_that_is_wrong_or_does_not_load_is_not_written(first_codec, tmp_
         lambda x: x[..., None].expand(-1, -1, 3).flatten(1),
         lambda x: torch.cat([x[..., None][..., :0].flatten(0, 1), x.flatten()[:, None]], -1),
         lambda x: x.index_select(-1, (x[0] > 0).long() * 5),
+        lambda x: torch.fft.irfft(torch.fft.rfft(x.unfold(-1, 15, 3)), 15) * x[0, :15],
+        lambda x: torch.stack([x, x.cos()], 1) + torch.stack(x.unbind(0)[::-1]) * torch.stack(x.unbind(0)),
+        lambda x: x[:1, None].permute(2, 1, 0).sum(1)[:, 0] + x[None].permute(2, 0, 1).mean(1).T,
         lambda x: x.unflatten(1, (-1, 6))[(x[0, :4] > 0).long(), :, torch.arange(4)],
     ],
 )

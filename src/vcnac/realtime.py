@@ -130,7 +130,9 @@ def _graph(step: Step, silence: Tensor, frames: int) -> Step:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # The operators are too small to share.
-    options.enable_mem_reuse = False  # It would keep buffers for tensors of their shape, out of the cache.
+    # Much of the time goes on cache misses. With these, a tensor takes any memory that has just been freed,
+    # and the operators run in the order in which they lie in memory.
+    options.enable_mem_reuse, options.execution_order = False, onnxruntime.ExecutionOrder.PRIORITY_BASED
     session = onnxruntime.InferenceSession(
         translated(compute, example).SerializeToString(), options, providers=["CPUExecutionProvider"]
     )

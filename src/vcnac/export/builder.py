@@ -34,6 +34,11 @@ class Value:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def source(self) -> "Value":
+        """Itself, before it was reshaped."""
+        return self.args[0] if self.operator == "view" else self
+
 
 class Builder:
     """Equal nodes and equal constants are made once."""
@@ -43,6 +48,7 @@ class Builder:
         """Names their number, as a vector of one."""
         self._nodes: dict[tuple, onnx.NodeProto] = {}
         self._constants: dict[str, np.ndarray] = {}
+        self._values: dict[str, Value] = {}
 
     def node(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         return self.nodes(kind, 1, *inputs, **attributes)[0]
@@ -61,6 +67,15 @@ class Builder:
     def value(self, x: Value | Tensor) -> Value:
         return x if isinstance(x, Value) else Value(self._name(x), tuple(x.shape), x.dtype)
 
+    def first_made(self, x: Value) -> Value:
+        """So a call that changes nothing does not hide the one before it."""
+        return self._values.setdefault(x.name, x)
+
+    def view(self, x: Value, shape: Shape) -> Value:
+        if x.source.shape == shape:
+            return x.source
+        return self.first_made(Value(self.reshaped(x.source, shape), shape, x.dtype, "view", [x.source]))
+
     def cast(self, x: Value | Tensor | Size | float, dtype: torch.dtype) -> Value | Tensor | str:
         if isinstance(x, Size):
             x = Value(self.node("Squeeze", [x]), (), torch.long)
@@ -73,10 +88,8 @@ class Builder:
             shape = tuple(-1 if isinstance(size, Size) else size for size in shape)
         return self.node("Reshape", x, shape, allowzero=int(0 in shape))
 
-    def model(
-        self, inputs: dict[str, Value], outputs: dict[str, Value], inner: list[Value]
-    ) -> onnx.ModelProto:
-        """Without the shapes of the `inner` values, ONNX Runtime takes seconds to plan its memory."""
+    def model(self, inputs: dict[str, Value], outputs: dict[str, Value]) -> onnx.ModelProto:
+        """Without the shapes of the inner values, ONNX Runtime takes seconds to plan its memory."""
         nodes = [helper.make_node("Identity", [value.name], [name]) for name, value in outputs.items()]
         needed = {value.name for value in outputs.values()}
         for node in reversed(self._nodes.values()):
@@ -89,7 +102,7 @@ class Builder:
             widening + nodes, "vcnac", _described(inputs), _described(outputs), constants
         )
         made = {name for node in nodes for name in node.output}
-        graph.value_info.extend(_described({x.name: x for x in inner if x.name in made}))
+        graph.value_info.extend(_described({name: x for name, x in self._values.items() if name in made}))
         return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
 
     def _name(self, x: Any) -> str:

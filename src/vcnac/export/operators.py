@@ -163,6 +163,8 @@ def _reduced(
     kind: str, g: Builder, out: Variable, x: Value, dim: Sequence[int] | None = None, keepdim: bool = False
 ) -> str:
     axes = [axis % x.ndim for axis in dim or range(x.ndim)]
+    if x.dtype == out.dtype and all(x.shape[axis] == 1 for axis in axes):
+        return _reshaped(g, out, x)
     return g.node(kind, g.cast(x, out.dtype), axes, keepdims=keepdim)
 
 
@@ -260,14 +262,10 @@ translates("ones ones_like new_ones")(lambda g, out, *_: _filled(g, out, None, 1
 
 # Shapes.
 
-_RESHAPES = "view view_as _unsafe_view reshape reshape_as flatten unflatten squeeze unsqueeze"
 
-
-@translates(_RESHAPES)
+@translates("view view_as _unsafe_view reshape reshape_as flatten unflatten squeeze unsqueeze")
 def _reshaped(g: Builder, out: Variable, x: Value, *_: Any) -> str:
-    while _made_by(x, *_RESHAPES.split()):
-        x = x.args[0]
-    return x.name if x.shape == out.shape else g.reshaped(x, out.shape)
+    return g.view(g.value(x), out.shape).name
 
 
 @translates("expand expand_as")
@@ -287,7 +285,10 @@ def _repeated(g: Builder, out: Variable, x: Value, repeats: list[int]) -> str:
 
 @translates("permute")
 def _permuted(g: Builder, out: Variable, x: Value, dims: list[int]) -> str:
-    return g.node("Transpose", x, perm=[dim % x.ndim for dim in dims])
+    dims = [dim % x.ndim for dim in dims]
+    if (moved := [dim for dim in dims if x.shape[dim] != 1]) == sorted(moved):
+        return _reshaped(g, out, x)
+    return g.node("Transpose", x, perm=dims)
 
 
 @translates("transpose")
@@ -307,10 +308,13 @@ def _joined(g: Builder, out: Variable, parts: list[Value], dim: int = 0) -> str:
 
 @translates("stack")
 def _stacked(g: Builder, out: Variable, parts: list[Value], dim: int = 0) -> str:
-    if all(_made_by(x, "unbind") for x in parts) and (whole := parts[0].args[0]).shape == out.shape:
-        if [x.name for x in parts] == _unbound(g, [out] * len(parts), whole, dim):
-            return whole.name
-    return g.node("Concat", *(g.node("Unsqueeze", g.cast(x, out.dtype), [dim]) for x in parts), axis=dim)
+    dim %= len(out.shape)
+    whole = parts[0].args[0] if all(_made_by(x, "unbind") for x in parts) else None
+    if whole and whole.shape == out.shape and _unbound(g, parts, whole, dim) == [x.name for x in parts]:
+        return whole.name
+    if dim == parts[0].ndim:
+        return g.node("Concat", *(g.node("Unsqueeze", g.cast(x, out.dtype), [dim]) for x in parts), axis=dim)
+    return g.reshaped(_joined(g, out, parts, dim), out.shape)  # End to end, they lie in the same order.
 
 
 @translates("constant_pad_nd")
@@ -346,7 +350,7 @@ def _split(g: Builder, outs: list[Variable], x: Value, _: Any, dim: int = 0) -> 
 
 
 @translates("unbind")
-def _unbound(g: Builder, outs: list[Variable], x: Value, dim: int = 0) -> list[str]:
+def _unbound(g: Builder, outs: list[Any], x: Value, dim: int = 0) -> list[str]:
     if _made_by(x, "unfold") and dim == -1:  # Shifted copies of the source, with no need for its windows.
         source, along, size, step = x.args
         return [_sliced(g, None, source, along, at, at + 1 - size or END, step) for at in range(size)]
@@ -379,6 +383,8 @@ def _windows_numbered(g: Builder, numbers: Any, x: Value, dim: int, size: int, s
 
 @translates("select")
 def _selected(g: Builder, out: Variable, x: Value, dim: int, index: int | Size) -> str:
+    if x.shape[dim] == 1:
+        return _reshaped(g, out, x)
     return g.node("Gather", x, g.cast(index, torch.long), axis=dim)
 
 

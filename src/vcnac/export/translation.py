@@ -31,7 +31,7 @@ def translated(function: Callable[[Tensors], Tensors], example: Callable[[int], 
             )
             known.update(zip(call.results, _results(g, call, args, kwargs), strict=True))
     outputs = {name: g.value(known[x]) for name, x in traced.outputs.items()}
-    return g.model(inputs, outputs, [x for x in known.values() if isinstance(x, Value)])
+    return g.model(inputs, outputs)
 
 
 def _in_whole_frames(g: Builder, x: Value) -> Value:
@@ -54,6 +54,6 @@ def _results(g: Builder, call: Call, args: list[Any], kwargs: dict[str, Any]) ->
     options = {key: value for key, value in kwargs.items() if key not in _PLACEMENT}
     names = TRANSLATIONS[name](g, call.results[0] if is_single else call.results, *args, **options)
     return [
-        Value(made, result.shape, result.dtype, name, args)
+        g.first_made(Value(made, result.shape, result.dtype, name, args))
         for made, result in zip(leaves(names), call.results, strict=True)
     ]
