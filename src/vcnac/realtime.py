@@ -16,8 +16,10 @@ from vcnac.model.state import StreamingState
 from vcnac.streaming import check_gather
 
 with needs_extra("onnx"):
-    import onnxruntime
+    from onnx import ModelProto
+    from onnxruntime import ExecutionOrder, GraphOptimizationLevel, InferenceSession
 
+    from vcnac.export.sessions import optimised, session_of
     from vcnac.export.tracing import Tensors
     from vcnac.export.translation import translated
 
@@ -128,14 +130,7 @@ def _graph(step: Step, silence: Tensor, frames: int) -> Step:
         result = step(inputs["given"], state, inputs["counts"].T)
         return {"result": result} | {f"next.{name}": state.after[name] for name in kept}
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # The operators are too small to share.
-    # Much of the time goes on cache misses. With these, a tensor takes any memory that has just been freed,
-    # and the operators run in the order in which they lie in memory.
-    options.enable_mem_reuse, options.execution_order = False, onnxruntime.ExecutionOrder.PRIORITY_BASED
-    session = onnxruntime.InferenceSession(
-        translated(compute, example).SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    session = _session(translated(compute, example))
 
     def run(given: Tensor, state: StreamingState, counts: Tensor) -> Tensor:
         batch = len(given)
@@ -144,8 +139,22 @@ def _graph(step: Step, silence: Tensor, frames: int) -> Step:
         result, *after = map(
             torch.from_numpy, session.run(None, {name: x.numpy() for name, x in inputs.items()})
         )
-        for name, tensor in zip(kept, after, strict=True):
-            state._write(name, tensor)
+        state.after.update(zip(kept, after, strict=True))
         return result
 
     return run
+
+
+def _session(graph: ModelProto) -> InferenceSession:
+    """Set up for few cache misses, on which most of a small operator's time goes.
+
+    Loaded when already optimised, the operators lie in memory in the order in which they run. With no buffers
+    kept for reuse, a tensor takes whatever memory has just been freed.
+    """
+    order = ExecutionOrder.PRIORITY_BASED
+    return session_of(
+        optimised(graph, execution_order=order, log_severity_level=3),  # It would warn: for this CPU alone.
+        execution_order=order,
+        graph_optimization_level=GraphOptimizationLevel.ORT_DISABLE_ALL,
+        enable_mem_reuse=False,
+    )

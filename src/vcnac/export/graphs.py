@@ -1,8 +1,6 @@
 """The four kinds of graph: what each computes, and how it is checked against PyTorch."""
 
-import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar
@@ -11,12 +9,13 @@ import numpy as np
 import onnx
 import torch
 import torch.nn.functional as F
-from onnxruntime import GraphOptimizationLevel, InferenceSession, SessionOptions
+from onnxruntime import GraphOptimizationLevel, InferenceSession
 from torch import Tensor
 
 from vcnac.codec import Codec
 from vcnac.dsp.distances import si_sdr
 from vcnac.dsp.rates import FRAME_SAMPLES, PAD, SAMPLE_RATE, check_codebooks, counts_of
+from vcnac.export.sessions import optimised, session_of
 from vcnac.export.tracing import Tensors
 from vcnac.export.translation import translated
 from vcnac.layouts import Layout
@@ -65,7 +64,7 @@ class Graph(ABC):
     def check(self, path: Path) -> None:
         """Runs the file in ONNX Runtime, and raises ValueError unless it matches PyTorch."""
         try:
-            session = _session(path)
+            session = session_of(path)
             with torch.inference_mode():
                 agrees = self.agrees(session, _tones_in_noise(self.channels))
         except Exception as error:  # ONNX Runtime's errors share no other base.
@@ -225,23 +224,10 @@ class DecoderStep(StreamGraph):
 KINDS: dict[str, type[Graph]] = {kind.kind: kind for kind in (Encoder, Decoder, EncoderStep, DecoderStep)}
 
 
-def _session(graph: Path | bytes, disabled: Sequence[str] = (), **settings: object) -> InferenceSession:
-    options = SessionOptions()
-    for name, value in (settings | {"intra_op_num_threads": 1}).items():
-        setattr(options, name, value)
-    return InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=disabled)
-
-
 def _optimised(graph: onnx.ModelProto) -> onnx.ModelProto:
     """In the ways that suit any processor, except that folding constants would widen the weights."""
-    with tempfile.TemporaryDirectory() as scratch:
-        _session(
-            graph.SerializeToString(),
-            disabled=["ConstantFolding"],
-            graph_optimization_level=GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
-            optimized_model_filepath=(path := str(Path(scratch, "graph.onnx"))),
-        )
-        return onnx.load(path)
+    level = GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    return optimised(graph, ["ConstantFolding"], graph_optimization_level=level)
 
 
 def _sounds_the_same(got: np.ndarray, wanted: np.ndarray) -> bool:

@@ -38,12 +38,19 @@ def _made_by(x: Any, *operators: str) -> bool:
 
 
 def _elementwise(kind: str, g: Builder, out: Variable, *operands: Any) -> str:
-    return g.node(kind, *(g.cast(_in_whole_rows(x, out), out.dtype) for x in operands))
+    return g.node(kind, *(g.cast(_in_whole_rows(g, x, out), out.dtype) for x in operands))
 
 
-def _in_whole_rows(x: Any, out: Variable) -> Any:
-    if isinstance(x, Tensor) and x.numel() > 1 and isinstance(row := out.shape[-1], int) and row < SHORT_ROW:
+def _in_whole_rows(g: Builder, x: Any, out: Variable) -> Any:
+    row = out.shape[-1] if out.shape else 1
+    if not isinstance(row, int) or not 1 < row < SHORT_ROW:
+        return x
+    if isinstance(x, Tensor) and x.numel() > 1:
         return x.expand(*x.shape[:-1], row)
+    is_column = isinstance(x, Value) and x.shape[-1:] == (1,) and x.dtype.is_floating_point
+    if is_column and sum(size != 1 for size in x.shape) > 2:  # A smaller one is not worth another node.
+        wide = replace(out, shape=(*x.shape[:-1], row), dtype=x.dtype)
+        return Value(_expanded(g, wide, x), wide.shape, x.dtype)
     return x
 
 
@@ -385,7 +392,7 @@ def _windows_numbered(g: Builder, numbers: Any, x: Value, dim: int, size: int, s
 def _selected(g: Builder, out: Variable, x: Value, dim: int, index: int | Size) -> str:
     if x.shape[dim] == 1:
         return _reshaped(g, out, x)
-    return g.node("Gather", x, g.cast(index, torch.long), axis=dim)
+    return g.node("Gather", x, g.cast(index, torch.long), axis=dim % x.ndim)
 
 
 @translates("index")

@@ -87,6 +87,9 @@ class CausalBlock(nn.Module):
     def forward(self, x: Tensor, state: StreamingState) -> Tensor:
         mixed = normalised(x)
         history = state.prepend(mixed, self.LAGS, -2)
+        if x.shape[-2] == 1:  # A live stream's time goes on the number of operators.
+            taps = F.pad(self.taps[:, 0], (0, 0, 0, 1), value=1)
+            return x + self.mlp((history * taps).sum(-2, keepdim=True))
         for start, tap in enumerate(self.taps):
             mixed = torch.addcmul(mixed, tap, history.narrow(-2, start, x.shape[-2]))
         return x + self.mlp(mixed)
