@@ -130,7 +130,7 @@ def _graph(step: Step, silence: Tensor, frames: int) -> Step:
         result = step(inputs["given"], state, inputs["counts"].T)
         return {"result": result} | {f"next.{name}": state.after[name] for name in kept}
 
-    session = _session(translated(compute, example))
+    session = _session(translated(compute, example, fewest_saved=600))
 
     def run(given: Tensor, state: StreamingState, counts: Tensor) -> Tensor:
         batch = len(given)

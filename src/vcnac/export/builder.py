@@ -88,7 +88,9 @@ class Builder:
             shape = tuple(-1 if isinstance(size, Size) else size for size in shape)
         return self.node("Reshape", x, shape, allowzero=int(0 in shape))
 
-    def model(self, inputs: dict[str, Value], outputs: dict[str, Value]) -> onnx.ModelProto:
+    def model(
+        self, inputs: dict[str, Value], outputs: dict[str, Value], fewest_saved: int
+    ) -> onnx.ModelProto:
         """Without the shapes of the inner values, ONNX Runtime takes seconds to plan its memory."""
         nodes = [helper.make_node("Identity", [value.name], [name]) for name, value in outputs.items()]
         needed = {value.name for value in outputs.values()}
@@ -96,7 +98,7 @@ class Builder:
             if not needed.isdisjoint(node.output):
                 nodes.append(node)
                 needed.update(node.input)
-        nodes = list(rolled(nodes[::-1], self._constants, self._constant))
+        nodes = list(rolled(nodes[::-1], self._constants, self._constant, fewest_saved))
         constants, widening = self._stored(nodes)
         graph = helper.make_graph(
             widening + nodes, "vcnac", _described(inputs), _described(outputs), constants

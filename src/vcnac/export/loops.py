@@ -10,19 +10,21 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 LONGEST_BODY = 64
-FEWEST_SAVED = 24
-"""Both in nodes."""
+"""In nodes."""
 MOST_BYTES = 2**16
 """Of a constant that changes from turn to turn. Layers stay apart, since fixed weights are quicker."""
 
 
 def rolled(
-    nodes: list[NodeProto], constants: Mapping[str, np.ndarray], store: Callable[[np.ndarray], str]
+    nodes: list[NodeProto],
+    constants: Mapping[str, np.ndarray],
+    store: Callable[[np.ndarray], str],
+    fewest_saved: int,
 ) -> Iterator[NodeProto]:
-    """`store` names a new constant."""
+    """`store` names a new constant. Each loop saves at least so many nodes."""
     roller, start = _Roller(_picking_late(nodes), constants, store), 0
     while start < len(nodes):
-        turns = roller.turns_from(start)
+        turns = roller.turns_from(start, fewest_saved)
         yield roller.loop(turns) if turns else roller.nodes[start]
         start += sum(map(len, turns)) or 1
 
@@ -55,7 +57,7 @@ class _Roller:
         self._made = {name: (at, i) for at, node in enumerate(nodes) for i, name in enumerate(node.output)}
         self._last_read = {name: at for at, node in enumerate(nodes) for name in node.input}
 
-    def turns_from(self, start: int) -> list[range]:
+    def turns_from(self, start: int, fewest_saved: int) -> list[range]:
         """Of a loop that begins there, if one is worth it."""
         kinds = self._kinds
         for size in range(1, LONGEST_BODY + 1):
@@ -67,7 +69,7 @@ class _Roller:
                 if at + size > len(kinds) or self._pattern(range(at, at + size)) != pattern:
                     break
                 turns.append(range(at, at + size))
-            if size * (len(turns) - 1) >= FEWEST_SAVED and self._is_closed(turns):
+            if size * (len(turns) - 1) >= fewest_saved and self._is_closed(turns):
                 return turns
         return []
 

@@ -16,8 +16,13 @@ _PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format"}
 """Arguments that the result's type makes needless."""
 
 
-def translated(function: Callable[[Tensors], Tensors], example: Callable[[int], Tensors]) -> onnx.ModelProto:
-    """`example` makes inputs of so many frames. The first must grow with them along its last dimension."""
+def translated(
+    function: Callable[[Tensors], Tensors], example: Callable[[int], Tensors], fewest_saved: int = 24
+) -> onnx.ModelProto:
+    """`example` makes inputs of so many frames. The first must grow with them along its last dimension.
+
+    Repeated nodes become a loop where that saves `fewest_saved` of them. It loads sooner, but runs slower.
+    """
     traced, g = trace(function, example, TRANSLATIONS), Builder()
     inputs = {name: Value(name, x.shape, x.dtype) for name, x in traced.inputs.items()}
     first, *others = inputs.values()
@@ -31,7 +36,7 @@ def translated(function: Callable[[Tensors], Tensors], example: Callable[[int], 
             )
             known.update(zip(call.results, _results(g, call, args, kwargs), strict=True))
     outputs = {name: g.value(known[x]) for name, x in traced.outputs.items()}
-    return g.model(inputs, outputs)
+    return g.model(inputs, outputs, fewest_saved)
 
 
 def _in_whole_frames(g: Builder, x: Value) -> Value:
