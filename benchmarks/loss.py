@@ -32,7 +32,7 @@ LOSSES, PATTERNS = (5, 10, 20), 4
 KINDS = ("Random", "Bursts")
 SLOT_MS, BURST_MS = 20, 100
 
-Receiver = Callable[[list[bytes | None]], np.ndarray]
+type Receiver = Callable[[list[bytes | None]], np.ndarray]
 
 
 @dataclass(frozen=True)

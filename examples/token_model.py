@@ -12,6 +12,7 @@ import random
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
+from itertools import batched
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -32,7 +33,7 @@ WIDTH, LAYERS, TOKEN_WIDTH = 256, 4, 32
 CHECK_STEPS = 10
 MIX_SECONDS, MIXES_AT_ONCE = 10, 25
 
-Clips = dict[str, list[Codes]]
+type Clips = dict[str, list[Codes]]
 """By layout."""
 
 
@@ -156,7 +157,7 @@ def bits_per_token(model: TokenModel, clips: list[Codes]) -> Tensor:
     crops = [
         crop(codes, start, FRAMES) for codes in clips for start in range(0, codes.tokens.shape[1], FRAMES)
     ]
-    return sum(model.bits(crops[i : i + 16]) for i in range(0, len(crops), 16)).cpu() / frames_in(crops)
+    return sum(map(model.bits, batched(crops, 16))).cpu() / frames_in(crops)
 
 
 def compare(options: argparse.Namespace, codec: Codec) -> None:

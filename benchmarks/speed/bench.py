@@ -7,13 +7,11 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import timing
 from recordings import HAS_PYAV, Case
-from rounds import Key, Run, Timing, interleaved, median
-
-Result = TypeVar("Result")
+from rounds import Timing, interleaved, median
 
 SPEEDS = "Times real time: both ways (encoding, decoding)."
 CPU_ALLOWANCE, GPU_ALLOWANCE = 1.5, 0.3
@@ -35,7 +33,7 @@ class Bench:
         self.dismiss()
         shutil.rmtree(self.folder)
 
-    def measure(self, worker: str, function: Callable[..., Result], *arguments: Any) -> Result:
+    def measure[Result](self, worker: str, function: Callable[..., Result], *arguments: Any) -> Result:
         """Each worker is a process, with its own model and peak memory. The others sleep meanwhile."""
         if worker not in self._workers:
             self._workers[worker] = ProcessPoolExecutor(1, get_context("spawn"))
@@ -48,7 +46,7 @@ class Bench:
     def clip_run(self, codec: str, case: Case) -> Callable[[], Timing]:
         return partial(self.measure, codec, timing.whole_clip, codec, self.device, case)
 
-    def medians(self, runs: Mapping[Key, Callable[[], Run]]) -> dict[Key, Run]:
+    def medians[Key, Run: Timing](self, runs: Mapping[Key, Callable[[], Run]]) -> dict[Key, Run]:
         """A GPU's first run is always a cold one."""
         limits = (1, CPU_ALLOWANCE * self.scale) if self.on_cpu else (2, GPU_ALLOWANCE)
         return {key: median(timings) for key, timings in interleaved(runs, *limits).items()}

@@ -15,7 +15,7 @@ LAYOUTS = (MONO, STEREO, SURROUND)
 CLIP_LAYOUTS = (MONO, STEREO) * 7 + (SURROUND,) + (MONO,) * 5
 HAS_PYAV = find_spec("av") is not None
 
-Plan = list[tuple[Layout, float]]
+type Plan = list[tuple[Layout, float]]
 """Each clip's layout and seconds."""
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 MOST_ROUNDS = 5
 
@@ -25,10 +25,6 @@ class Timing:
         return self.audio / self.total
 
 
-Key = TypeVar("Key")
-Run = TypeVar("Run", bound=Timing)
-
-
 def timed(seconds: float, encode: Callable[[], Any], decode: Callable[[Any], Any]) -> Timing:
     start = time.perf_counter()
     codes = encode()
@@ -37,7 +33,7 @@ def timed(seconds: float, encode: Callable[[], Any], decode: Callable[[Any], Any
     return Timing(seconds, middle - start, time.perf_counter() - middle)
 
 
-def interleaved(
+def interleaved[Key, Run: Timing](
     runs: Mapping[Key, Callable[[], Run]], least: int, allowance: float = 0
 ) -> dict[Key, list[Run]]:
     """Each one's runs. After `least` rounds, only those that have taken under `allowance` seconds go on."""
@@ -49,6 +45,6 @@ def interleaved(
     return timings
 
 
-def median(runs: list[Run]) -> Run:
+def median[Run: Timing](runs: list[Run]) -> Run:
     """Of an even number, the faster of the middle two: the first run may have been a cold one."""
     return sorted(runs, key=lambda run: run.speed)[len(runs) // 2]

@@ -28,7 +28,7 @@ from vcnac.runtime.padded import (
 from vcnac.runtime.threads import survive_forks
 from vcnac.streaming import DEFAULT_GATHER, StreamDecoder, StreamEncoder
 
-Audio = Tensor | np.ndarray
+type Audio = Tensor | np.ndarray
 
 
 def load(model: str | Path | None = None, device: str | torch.device | None = None) -> "Codec":

@@ -25,7 +25,7 @@ with needs_extra("onnx"):
 
 __all__ = ["traced"]
 
-Step = Callable[[Tensor, StreamingState, Tensor], Tensor]
+type Step = Callable[[Tensor, StreamingState, Tensor], Tensor]
 """Takes audio or tokens, the state, and counts [batch, frames]."""
 
 

@@ -15,7 +15,7 @@ from vcnac.audio.chains import find_links, is_last_page, is_ogg_header
 from vcnac.audio.extent import ASF, BLOCK, Extent, Findings
 from vcnac.storage.paths import can_seek, find_files
 
-Parts = Generator[InputContainer, None, None]
+type Parts = Generator[InputContainer, None, None]
 
 _START_BYTES = 128
 _TO_THE_END = {"ignore_length": "1"}

@@ -18,9 +18,9 @@ from vcnac.cli.options import PIPE, Job
 from vcnac.cli.process import Stopped, stopping_cleanly
 from vcnac.files import Progress, Report
 
-Work = Callable[[Path | BufferedReader, Path | BinaryIO, Progress], Report | None]
+type Work = Callable[[Path | BufferedReader, Path | BinaryIO, Progress], Report | None]
 """It gives None if the output is up to date."""
-Outcome = Report | Exception | None
+type Outcome = Report | Exception | None
 
 
 def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice, passed_over: int = 0) -> None:

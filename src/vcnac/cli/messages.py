@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 
-Advice = Mapping[type[Exception], str]
+type Advice = Mapping[type[Exception], str]
 """The option that helps with each kind of error. The library knows nothing of options."""
 FORCE_ADVICE = "--force replaces it"
 

@@ -11,7 +11,7 @@ from vcnac.storage.paths import Wanted, find_files, mirror
 
 PIPE = Path("-")
 
-Job = tuple[Path, Path]
+type Job = tuple[Path, Path]
 """An input and its output."""
 
 Output = Annotated[

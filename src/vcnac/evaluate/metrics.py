@@ -19,7 +19,7 @@ SPATIAL_WINDOW = 2048
 SPATIAL_RANGE_DB = 40
 DROPPED_DB = -40
 
-Score = float | str
+type Score = float | str
 """A figure, or the reason that there is none."""
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from abc import abstractmethod
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class Neural(System):
         audio = source.signal.at(self.sample_rate)
         singles = [[channel] for channel in range(len(audio))]
         groups = speaker_groups(source.signal.layout).values()
-        pairs = [group[first : first + 2] for group in groups for first in range(0, len(group), 2)]
+        pairs = [list(pair) for group in groups for pair in batched(group, 2)]
         decoded, runs, bits = np.zeros_like(audio), [], 0.0
         for group in pairs if self.channels == 2 and pairs else singles:
             given = torch.from_numpy(audio[group]).to(self._device).expand(1, self.channels, -1)

@@ -20,7 +20,7 @@ from visqol import VisqolApi
 from vcnac.dsp.rates import SAMPLE_RATE
 from vcnac.evaluate.signals import is_silent, resampled
 
-Measure = Callable[[np.ndarray, np.ndarray], float]
+type Measure = Callable[[np.ndarray, np.ndarray], float]
 
 SPEECH_RATE = 16_000
 # Outside these lengths native code can crash: Zimtohrli on a few samples, PESQ past 50 utterances.

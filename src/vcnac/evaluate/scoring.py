@@ -14,7 +14,7 @@ from vcnac.evaluate.systems import System
 from vcnac.evaluate.workspace import CLIP_ERRORS, Decoded, Workspace
 from vcnac.layouts import Layout
 
-Scores = dict[str, dict[str, Score]]
+type Scores = dict[str, dict[str, Score]]
 """By part, then by metric."""
 
 

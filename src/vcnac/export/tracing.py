@@ -33,7 +33,7 @@ class Size:
         return f"{self.per_frame}*frames{self.offset:+}".removeprefix("1*").removesuffix("+0")
 
 
-Shape = tuple[int | Size, ...]
+type Shape = tuple[int | Size, ...]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Trace:
     outputs: dict[str, Variable]
 
 
-Tensors = dict[str, Tensor]
+type Tensors = dict[str, Tensor]
 
 
 def trace(

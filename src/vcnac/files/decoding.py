@@ -7,7 +7,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 _MAX_SECONDS = 1e9
 """Longer than any recording, and short enough to count in samples."""
-
-Setting = TypeVar("Setting")
 
 
 @dataclass(frozen=True)
@@ -161,7 +159,7 @@ def _open_recordings(file: BinaryIO, recover: bool) -> tuple[list[container.Read
     return [container.Reader(io.BytesIO(part)) for part in container.split_joined(data)], problems
 
 
-def _common(name: str, values: list[Setting]) -> Setting:
+def _common[Setting](name: str, values: list[Setting]) -> Setting:
     if len(set(values)) > 1:
         raise ValueError(f"the joined recordings differ in {name}; choose one for the output")
     return values[0]

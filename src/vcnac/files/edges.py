@@ -23,7 +23,7 @@ MOST_OVERSHOOT = 4
 _STORED = "<f2"
 _NOISE_FLOOR = 1e-6
 
-Edit = Callable[[np.ndarray], np.ndarray]
+type Edit = Callable[[np.ndarray], np.ndarray]
 """It takes and gives a span [channels, samples] that runs from the edge inwards."""
 
 

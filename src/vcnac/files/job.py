@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, BinaryIO
 
 from vcnac.dsp.rates import FRAME_RATE
 from vcnac.layouts import Layout
@@ -22,10 +22,9 @@ FILE_STEP_SECONDS = 30
 GPU_FILE_STEP_SECONDS = 120
 PIPE_STEP_SECONDS = 0.4
 
-Place = TypeVar("Place")
 
 # Called with the seconds of audio done, and the total if it is known.
-Progress = Callable[[float, float | None], None]
+type Progress = Callable[[float, float | None], None]
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Report:
     picture_bitrate: float = 0  # The part of an encoded file's `bitrate` that is cover art.
 
 
-def as_path(place: str | Place) -> Path | Place:
+def as_path[Place](place: str | Place) -> Path | Place:
     return Path(place) if isinstance(place, str) else place
 
 

@@ -30,7 +30,7 @@ class History:
         return self.state[name][each * self.own.start : each * self.own.stop]
 
 
-Part = tuple[CodingBatch, History]
+type Part = tuple[CodingBatch, History]
 
 
 def run_joined(parts: Iterable[Part]) -> None:

@@ -29,7 +29,7 @@ from vcnac.runtime.routes import rendering_of, routes_in
 from vcnac.runtime.steering import steered
 from vcnac.runtime.threads import model_workers, worker_count
 
-Lengths = Tensor | np.ndarray | Sequence[int] | None
+type Lengths = Tensor | np.ndarray | Sequence[int] | None
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from itertools import count
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def bounded_map(
+def bounded_map[Item, Result](
     pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
     """`pool.map`, but it draws only `ahead` items beyond the result that is wanted, and cancels nothing."""
@@ -26,7 +22,7 @@ def bounded_map(
         yield pending.popleft().result()
 
 
-def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+def one_ahead[Item](items: Iterator[Item]) -> Generator[Item, None, None]:
     """Makes each item while the caller works on the one before. Closing this waits for the thread."""
     with ThreadPoolExecutor(1) as pool:
         for item in bounded_map(pool, lambda _: next(items, None), count(), 1):
@@ -35,7 +31,7 @@ def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
             yield item
 
 
-def one_behind(use: Callable[[Item], None], items: Iterable[Item]) -> None:
+def one_behind[Item](use: Callable[[Item], None], items: Iterable[Item]) -> None:
     """Uses each item while the caller makes the next."""
     with ThreadPoolExecutor(1) as pool:
         for _ in bounded_map(pool, use, items, 1):

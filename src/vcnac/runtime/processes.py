@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as distributed
@@ -17,8 +17,6 @@ from vcnac.runtime.devices import default_device, usable_device
 
 PATIENCE = timedelta(hours=12)
 """The others may have to wait while one process works through a corpus."""
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -53,17 +51,17 @@ class ProcessGroup:
             distributed.all_reduce(total)
         return total / self.size
 
-    def own_share(self, items: list[Item]) -> list[Item]:
+    def own_share[Item](self, items: list[Item]) -> list[Item]:
         return items[self.rank :: self.size]
 
-    def from_all(self, item: Item) -> list[Item]:
+    def from_all[Item](self, item: Item) -> list[Item]:
         """Each process's item, once all have got here."""
         items = [item] * self.size
         if self.size > 1:
             distributed.all_gather_object(items, item)
         return items
 
-    def from_leader(self, work: Callable[[], Item]) -> Item:
+    def from_leader[Item](self, work: Callable[[], Item]) -> Item:
         """Only the leader does the work. Every process waits for it, and gets its result or its error."""
         outcome: list[Any] = [None]
         if self.leads:

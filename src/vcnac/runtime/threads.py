@@ -12,7 +12,7 @@ import torch
 MAX_WORKERS = 8
 """Threads that run the model. More would only queue for the interpreter's lock."""
 
-Task = Callable[[], None]
+type Task = Callable[[], None]
 
 
 def worker_count() -> int:

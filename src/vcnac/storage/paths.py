@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-Wanted = Callable[[Path], bool]
+type Wanted = Callable[[Path], bool]
 
 
 class OutputExistsError(ValueError):

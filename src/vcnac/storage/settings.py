@@ -5,14 +5,12 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import msgspec
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
-
-Settings = TypeVar("Settings", bound="DataclassInstance")
 
 
 def read_toml(path: Path) -> dict[str, object]:
@@ -24,7 +22,7 @@ def read_toml(path: Path) -> dict[str, object]:
         raise ValueError(f"{path} is not a UTF-8 TOML file: {error}") from error
 
 
-def updated(settings: Settings, table: object, prefix: str = "") -> Settings:
+def updated[Settings: DataclassInstance](settings: Settings, table: object, prefix: str = "") -> Settings:
     """`settings` with the values in `table`. An unknown name, a wrong type or a bad value fails by name."""
     try:
         result = msgspec.convert(_overlaid(asdict(settings), table, prefix), type(settings))

@@ -32,9 +32,9 @@ from vcnac.tokens.writer import ShardWriter
 FAILURES = ".failures.jsonl"
 """Hidden, like the lock, or other readers would take it for data."""
 
-Progress = Callable[[int, int, list[Failure]], None]
+type Progress = Callable[[int, int, list[Failure]], None]
 """Called with this process's files done, its files in all, and the failures since the last call."""
-Warn = Callable[[Path, str], None]
+type Warn = Callable[[Path, str], None]
 """Called with a file, and what was chosen or mended in reading it."""
 
 

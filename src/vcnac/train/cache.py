@@ -63,7 +63,7 @@ class Recording(NamedTuple):
         return stored.reshape(-1, self.channels) / np.float32(self.rms)
 
 
-Index = dict[Stamp, list[Recording]]
+type Index = dict[Stamp, list[Recording]]
 
 
 def cached_recordings(cache: Path, files: list[Path]) -> dict[Path, list[Recording]]:

@@ -16,7 +16,7 @@ BAND_EDGES = (0, 0.1, 0.25, 0.5, 0.75, 1)
 VOICE_WINDOWS = (1024, 256, 64)
 """At 16 kHz. The longest shows harmonics, and the shortest single pulses."""
 
-Maps = list[Tensor]
+type Maps = list[Tensor]
 """One discriminator's feature maps, the last of them its logits."""
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from vcnac.dsp.rates import DEFAULT_CODEBOOKS
 from vcnac.train.batches import TrainingBatch
 
-Pass = Callable[[TrainingBatch], dict[str, Tensor]]
+type Pass = Callable[[TrainingBatch], dict[str, Tensor]]
 """A forward and a backward pass. It leaves gradients on networks that have none, and returns the losses."""
 
 

@@ -27,7 +27,7 @@ UNUSED_SPEAKER = 1e-5
 """A speaker this far below the frame's level counts as unused."""
 FINEST_GAIN = 0.03
 
-Decoding = tuple[Encoding, Tensor | None, dict[str, Tensor]]
+type Decoding = tuple[Encoding, Tensor | None, dict[str, Tensor]]
 """A model's encoding, its audio unless only the guide trains, and the losses that only it has."""
 
 

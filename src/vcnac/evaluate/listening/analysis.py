@@ -10,7 +10,7 @@ from vcnac.evaluate.plots import plot_ratings
 from vcnac.evaluate.statistics import Mean
 from vcnac.evaluate.text import counted, markdown_table, printable, write_csv
 
-Ratings = dict[str, dict[int, dict[str, int]]]
+type Ratings = dict[str, dict[int, dict[str, int]]]
 """By listener, trial and system."""
 
 TRANSPARENT = 90
