@@ -27,7 +27,7 @@ from vcnac.model import shipped
 from vcnac.model.spectral import OpenLoopModel
 from vcnac.train import cache, monitor
 from vcnac.train.band_loss import MelPower
-from vcnac.train.batches import TrainingBatch
+from vcnac.train.batches import MAX_MIXERS, TrainingBatch
 from vcnac.train.checkpoint import Checkpoint
 from vcnac.train.config import TrainConfig
 from vcnac.train.corpus import Corpus
@@ -174,6 +174,27 @@ def test_sigterm_saves_the_step_under_way_and_a_slow_step_is_not_silent(data, tm
     train(straight, data, QUICK)
     for name in ("model.safetensors", "checkpoint.safetensors", "log.jsonl"):
         assert (stopped / name).read_bytes() == (straight / name).read_bytes()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs POSIX signals and a safe fork")
+def test_a_gpus_mixers_outlast_signals_to_the_whole_job(data, tmp_path):
+    script = f"""
+import os, signal, torch
+from pathlib import Path
+from vcnac.cli.process import stopping_cleanly
+from vcnac.runtime.processes import ProcessGroup
+from vcnac.train.batches import MAX_MIXERS, batches_from
+from vcnac.train.run import open_run
+run, data, settings = Path({str(tmp_path)!r}), Path({str(data)!r}), {QUICK | {"steps": 4 * MAX_MIXERS}!r}
+with open_run(run, data, settings=settings, device="cpu") as trainer, stopping_cleanly(trainer.stop):
+    group = ProcessGroup(torch.device("meta"))  # It has mixers, as every device but the CPU does.
+    for step, _ in enumerate(batches_from(0, trainer.corpus, trainer.config, trainer.model, group), 1):
+        if step == MAX_MIXERS:
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                os.killpg(0, number)
+assert step == settings["steps"]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, start_new_session=True, timeout=100)
 
 
 def test_extending_a_run_does_not_return_to_the_guide_alone(data, tmp_path):

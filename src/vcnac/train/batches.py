@@ -1,6 +1,7 @@
 """What each training step sees. It depends only on the seed and the step, so a run resumes exactly."""
 
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -84,6 +85,8 @@ def batches_from(
         num_workers=0 if on_cpu else min(group.spare_cores, MAX_MIXERS),
         pin_memory=not on_cpu,
         worker_init_fn=_outlast_the_last_step,
+        # The default, a fork server, would die of a signal to the whole job and take the mixers with it.
+        multiprocessing_context="fork" if sys.platform == "linux" and not on_cpu else None,
     )
     return (batch.mapped(lambda x: x.to(group.device, non_blocking=True)) for batch in loader)
 
