@@ -1,3 +1,5 @@
+import sys
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +43,17 @@ def test_a_folder_that_cannot_be_listed_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "iterdir", iterdir)
     with pytest.raises(PermissionError, match="private"):
         find_audio(tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it knows Linux's longest path")
+def test_an_entry_that_cannot_be_examined_is_an_error(tmp_path, monkeypatch):
+    deep = Path(*["d" * 249] * 16)  # Permissions would not stop root, but a path of over 4,095 bytes does.
+    monkeypatch.chdir(tmp_path)
+    touch(deep, "a.wav")
+    with chdir(deep):
+        touch(Path(), f"{'e' * 249}/b.wav")
+    with pytest.raises(OSError, match="too long"):
+        find_audio(deep)
 
 
 def test_broadcast_and_camera_files_are_found(tmp_path):

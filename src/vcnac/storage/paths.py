@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -36,6 +37,8 @@ def _walk(folder: Path, entered: tuple[Path, ...]) -> Iterator[Path]:
         return
     for path in folder.iterdir():
         if not path.name.startswith("."):
+            with suppress(FileNotFoundError):
+                path.lstat()  # is_dir and is_file hide errors, and a forbidden file would seem to be gone.
             yield from _walk(path, (*entered, real)) if path.is_dir() else [path]
 
 
