@@ -1,5 +1,6 @@
 import json
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import vcnac
 from vcnac.audio import write_audio
 from vcnac.dsp.distances import si_sdr
 from vcnac.evaluate.choices import Choice, chosen_systems
+from vcnac.evaluate.neural import snac_class
 from vcnac.evaluate.signals import Original, Signal
 from vcnac.layouts import LAYOUTS
 
@@ -167,12 +169,12 @@ def test_dac_and_the_identity_of_weights(source_in, tmp_path):
     assert opened(name).identity(source) != before
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="snac needs TorchScript, gone in PyTorch 2.16")
+@pytest.mark.skipif(not find_spec("snac"), reason="needs snac")
 def test_snac_counts_each_scale(source_in, tmp_path):
     config = {"sampling_rate": 16_000, "encoder_dim": 2, "decoder_dim": 8, "attn_window_size": None}
     config |= {"encoder_rates": [8, 10], "decoder_rates": [10, 8], "codebook_size": 16, "vq_strides": [4, 1]}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    torch.save(pytest.importorskip("snac").SNAC(**config).state_dict(), tmp_path / "pytorch_model.bin")
+    torch.save(snac_class()(**config).state_dict(), tmp_path / "pytorch_model.bin")
     coded = coded_by(f"snac@{tmp_path}", source_in("stereo"))
     assert [len(row) for row in coded.tokens] == [2 * 50, 2 * 200]
     assert coded.bits == 500 * 4

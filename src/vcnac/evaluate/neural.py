@@ -5,6 +5,7 @@ import math
 from abc import abstractmethod
 from itertools import batched
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -124,18 +125,22 @@ class Snac(Neural):
     published = "hubertsiuzdak/snac_44khz"
 
     def load(self, weights: str, bitrate: float | None) -> None:
-        with needs_extra("peers"):
-            from snac import SNAC
-
         if bitrate:
             raise ValueError("each SNAC model has one bitrate; choose another model with snac@NAME")
-        self.model = SNAC.from_pretrained(weights)
+        self.model = snac_class().from_pretrained(weights)
         self.sample_rate = self.model.sampling_rate
         self.codebook_sizes = (self.model.codebook_size,) * self.model.n_codebooks
 
     def run(self, audio: Tensor) -> tuple[Tensor, list[Tensor], int]:
         codes = self.model.encode(audio)
         return self.model.decode(codes), codes, 0
+
+
+def snac_class() -> Any:
+    # snac compiles one function with TorchScript, which PyTorch has dropped. It also runs as it stands.
+    with needs_extra("peers"), patch.object(torch.jit, "script", lambda function: function, create=True):
+        from snac import SNAC
+    return SNAC
 
 
 def _pretrained(model_type: str, weights: str) -> Any:
