@@ -5,12 +5,11 @@ import { createHash } from "node:crypto";
 import fs from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
-import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 
 import { build } from "esbuild";
 
-const here = path.dirname(fileURLToPath(import.meta.url));
+const here = import.meta.dirname;
 const typedIn = process.env.INIT_CWD ?? process.cwd();
 const { values: options } = parseArgs({
   options: {
@@ -22,18 +21,14 @@ const { values: options } = parseArgs({
 const out = path.resolve(typedIn, options.out);
 
 function exportDecoders(model) {
-  const scratch = fs.mkdtempSync(path.join(tmpdir(), "vcnac-"));
-  try {
-    const words = ["export", "--only", "stream-decoder", "--model", model, "-o", scratch];
-    execFileSync("vcnac", words, { stdio: "inherit", cwd: typedIn });
-    const id = JSON.parse(fs.readFileSync(path.join(scratch, "stream-decoder-mono.json"))).model;
-    const folder = path.join(out, "models", id);
-    fs.rmSync(folder, { recursive: true, force: true });
-    fs.mkdirSync(folder, { recursive: true }); // A copy of the scratch folder would be private too.
-    fs.cpSync(scratch, folder, { recursive: true });
-  } finally {
-    fs.rmSync(scratch, { recursive: true });
-  }
+  using scratch = fs.mkdtempDisposableSync(path.join(tmpdir(), "vcnac-"));
+  const words = ["export", "--only", "stream-decoder", "--model", model, "-o", scratch.path];
+  execFileSync("vcnac", words, { stdio: "inherit", cwd: typedIn });
+  const id = JSON.parse(fs.readFileSync(path.join(scratch.path, "stream-decoder-mono.json"))).model;
+  const folder = path.join(out, "models", id);
+  fs.rmSync(folder, { recursive: true, force: true });
+  fs.mkdirSync(folder, { recursive: true }); // A copy of the scratch folder would be private too.
+  fs.cpSync(scratch.path, folder, { recursive: true });
 }
 
 /** Describes it as a manifest does its files. */
