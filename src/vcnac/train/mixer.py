@@ -88,7 +88,8 @@ class Mixer:
     def _lone_source(self) -> np.ndarray:
         if self._chance(0.04):
             return (signals.tones if self._chance(0.7) else signals.clicks)(self.rng, self.samples)
-        return self._recording(self.rng.choice(["speech", "music", "effects"], p=[0.76, 0.14, 0.1]), MONO)[0]
+        kind = self.rng.choice(["speech", "music", "effects"], p=[0.76, 0.14, 0.1])
+        return self._recording(str(kind), MONO)[0]
 
     def _panned(self, source: np.ndarray) -> np.ndarray:
         """Anywhere between the speakers, often hard to one side, or out of phase as in ambisonic beams."""
@@ -115,7 +116,7 @@ class Mixer:
         if self._chance(0.22):  # lossy sources have gaps in their spectrum that microphones do not
             audio = audio + signals.room_noise(self.rng, audio.shape) * rms(audio) * self._gain(-45, -20)
         if self._chance(0.03):
-            audio = signals.low_passed(audio, self.rng.choice([3_600, 4_000, 5_500, 8_000, 12_000]))
+            audio = signals.low_passed(audio, int(self.rng.choice([3_600, 4_000, 5_500, 8_000, 12_000])))
         return audio
 
     def _chance(self, probability: float) -> bool:

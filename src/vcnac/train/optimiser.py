@@ -131,7 +131,7 @@ class Muon(torch.optim.Optimizer):
 
 def _orthogonalised(matrices: Tensor) -> Tensor:
     tall = matrices.shape[1] > matrices.shape[2]
-    x = nn.functional.normalize(matrices, dim=(1, 2), eps=1e-7)  # type: ignore[arg-type]
+    x = nn.functional.normalize(matrices, dim=(1, 2), eps=1e-7)
     x = (x.mT if tall else x).to(fastest_dtype(x.device))
     a, b, c = NEWTON_SCHULZ
     for _ in range(ITERATIONS):
