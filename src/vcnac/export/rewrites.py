@@ -40,6 +40,11 @@ def _index(x: Tensor, indices: list[Tensor | None]) -> Any:
     return x.movedim(dims, places).flatten(first, places[-1])[(slice(None),) * first + (flat,)]
 
 
+def _vector_norm(x: Tensor, order: float, *over: Any, dtype: torch.dtype | None = None) -> Tensor:
+    x = x.to(dtype or x.dtype)
+    return (x.square() if order == 2 else x.abs() ** order).sum(*over) ** (1 / order)
+
+
 def _repeat_interleave(x: Tensor, repeats: int, dim: int) -> Tensor:
     dim %= x.ndim
     return (
@@ -70,9 +75,7 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     aten.exp2: lambda x: (x * math.log(2)).exp(),
     aten.index_select: lambda x, dim, index: x[(slice(None),) * (dim % x.ndim) + (index,)],
     aten.lerp: lambda x, y, weight: x * (1 - weight) + y * weight,
-    aten.linalg_vector_norm: lambda x, order, *over: (
-        (x.square() if order == 2 else x.abs() ** order).sum(*over) ** (1 / order)
-    ),
+    aten.linalg_vector_norm: _vector_norm,
     aten.linear: lambda x, weight, bias=None: x @ weight.T if bias is None else x @ weight.T + bias,
     aten.log1p: lambda x: (x + 1).log(),
     aten.rsqrt: lambda x: x.sqrt().reciprocal(),
