@@ -4,8 +4,8 @@ import math
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
-from runpy import run_path
 
 import pytest
 import safetensors.torch
@@ -31,6 +31,7 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
 def beside_the_examples(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(PROGRAM.parent)
 
 
 def test_the_manual():
@@ -66,24 +67,24 @@ def test_the_experiment_learns_without_pyav_and_continues_prompts(codec):
     assert bits["unigram"] == pytest.approx(counted, abs=0.03)
     assert max(bits["joint"], bits["own"]) < bits["unigram"]
 
-    run_path(PROGRAM)["main"](["generate", "joint", "store", "--out", "heard", "--device", "cpu"])
+    import_module(PROGRAM.stem).main(["generate", "joint", "store", "--out", "heard", "--device", "cpu"])
     for layout in LAYOUTS:
         audio, rate, found = read_audio(Path("heard", f"5.1-as-{layout}.wav"))
         assert found.name == layout and audio.shape[1] == 5 * rate
 
 
 def test_the_experiment_mixes_a_store_and_scores_only_what_follows_each_prompt(codec, monkeypatch, capsys):
-    main = run_path(PROGRAM)["main"]
+    program = import_module(PROGRAM.stem)
     for name, value in {"MIX_SECONDS": 1, "FRAMES": 25, "PROMPT_FRAMES": 20}.items():
-        monkeypatch.setitem(main.__globals__, name, value)
+        monkeypatch.setattr(program, name, value)
     heard = []
     monkeypatch.setattr(
         "vcnac.evaluate.perceptual.distill_mos", lambda _, audio: heard.append(audio) or float(len(heard))
     )
-    main(["mix", "examples", "store", "--clips", "2", "--codebooks", "2"])
-    model = main.__globals__["TokenModel"](2)
+    program.main(["mix", "examples", "store", "--clips", "2", "--codebooks", "2"])
+    model = program.TokenModel(2)
     safetensors.torch.save_file(model.state_dict(), "joint", {"model": codec.model_id})
-    main(["score", "joint", "store"])
+    program.main(["score", "joint", "store"])
     assert "| 2 | 1.50 ± 0.50 | 3.50 ± 0.50 | 5.50 ± 0.50 |" in capsys.readouterr().out
     store = TokenStore("store")
     assert store.layouts == sorted(LAYOUTS * 2)
@@ -92,7 +93,7 @@ def test_the_experiment_mixes_a_store_and_scores_only_what_follows_each_prompt(c
 
 
 def test_the_model_cannot_see_what_it_predicts():
-    model = run_path(PROGRAM)["TokenModel"](3).eval()
+    model = import_module(PROGRAM.stem).TokenModel(3).eval()
     torch.nn.init.normal_(model.predict.weight)
     columns = torch.randint(4096, (1, 3, 9)).repeat(2, 1, 1)
     columns[1, :, 5] = 4095 - columns[1, :, 5]
