@@ -179,7 +179,8 @@ def test_an_offset_is_taken_out_and_bass_is_not():
 
 
 def test_a_lossy_link_trains_the_decoder_alone(model):
-    batch = TrainingBatch(chunk(2)[..., 480:], received=torch.tensor([[26, 26, 0, 26, 9, 26]]))
+    noise = torch.randn_like(chunk(2)[..., 480:]) / 10  # with no peaks, which would overrule the guide
+    batch = TrainingBatch(noise, received=torch.tensor([[26, 26, 0, 26, 9, 26]]))
     terms = Objective(model, replace(preset_named("v2"), mixed_precision=False))(batch).terms
     ends = model.stream_encoder.embed.weight, model.stream_decoder.head.weight
     encoder, decoder = torch.autograd.grad(terms["agreement"], ends, allow_unused=True)
@@ -201,6 +202,7 @@ def test_v2_starts_from_all_of_v1_s_networks():
     weights = inherited(parent, replace(V2, fused_blocks=3), seed=0)
     assert torch.equal(weights["refiners.2.embed.weight"], parent.finisher.embed.weight)
     assert torch.equal(weights["refiners.1.head.weight"], parent.rounds.refiners[1].head.weight)
+    assert not weights["noise.signs"].all()
     assert not weights["skeleton.fused_out.2.mlp.down.weight"].any()
     assert weights["shaper.head.weight"].any() and weights["stream_decoder.embed_focus"].any()
 
@@ -224,3 +226,35 @@ def test_a_wrong_setting_is_named(table, name):
 
 def test_a_setting_that_the_preset_leaves_out_can_be_changed():
     assert updated(V2, {"closed_loop": {"horizon": 2}}).closed_loop.horizon == 2
+
+
+def test_sparse_noise_has_unit_power_and_seldom_fills_a_bin_twice_in_a_frame(model):
+    noise = model.noise(2, torch.arange(500)[None])
+    assert noise.square().mean((0, 1, 2, 3)) == pytest.approx(1, abs=0.2)
+    assert (noise.prod(-2) != 0).float().mean() < 0.01
+
+
+def test_a_second_pass_brings_the_bands_nearer_to_their_gains(model):
+    shaper, audio = model.shaper, torch.randn(1, 1, FRAMES * 1920 + 240)
+    log_gain = torch.randn(1, 1, 1, 1, V2.closed_loop.gain_bands).expand(1, 1, FRAMES, 8, -1) / 3
+    spectrum = shaper.short_time(audio)
+
+    def levels(x):
+        return shaper.bands.mean(shaper.short_time(x[..., 240:]).square()).mean(-2).log() / 2
+
+    once, twice = (
+        (levels(x) - levels(audio) - log_gain[0, 0, 0, 0]).abs().mean()
+        for x in (
+            shaper.shaped(spectrum, log_gain.exp(), StreamingState()),
+            shaper.settled(spectrum, log_gain, StreamingState()),
+        )
+    )
+    assert twice < 0.85 * once
+
+
+def test_the_gains_prediction_learns_little_from_what_their_tokens_put_right(model):
+    def pull(codebooks):
+        _, result = model.analyse(chunk(1), codebooks, StreamingState())
+        return torch.autograd.grad(result.log_gain[..., 36:].sum(), model.shaper.head.bias)[0].sum()
+
+    assert 0 < pull(427) < pull(8) / 2

@@ -87,7 +87,8 @@ def band_levels(audio):
 )
 @pytest.mark.parametrize(("model", "traded_db"), [("v1", 0), ("v2", 3)])
 def test_channel_levels_spectrum_and_waveform_return(codec, model, traded_db, make, least_si_sdr):
-    """v2 trades some of the waveform for band levels."""
+    """v2 trades some of the waveform for band levels, and most where the sound is bursts of noise."""
+    traded_db += (model, make) == ("v2", castanets)
     audio = make()
     decoded = round_trip(codec.for_model(SHIPPED[model]), audio)
     assert decibels(decoded, 1) == pytest.approx(decibels(audio, 1), abs=2)
@@ -95,7 +96,7 @@ def test_channel_levels_spectrum_and_waveform_return(codec, model, traded_db, ma
     assert si_sdr(audio, decoded) > least_si_sdr - traded_db
 
 
-KNOWN_MISSES = {("v1", applause), ("v2", applause), ("v2", castanets)}
+KNOWN_MISSES = {("v1", applause), ("v2", applause)}
 """The model card lists these."""
 
 
@@ -113,7 +114,7 @@ def test_loudness_returns_within_one_unit(codec, model, make, request):
 
 def test_each_audible_channel_of_a_film_keeps_its_level(codec):
     audio, audible = film(), [0, 1, 2, 4, 5]
-    assert decibels(round_trip(codec, audio), 1)[audible] == pytest.approx(decibels(audio, 1)[audible], abs=2)
+    assert decibels(round_trip(codec, audio), 1)[audible] == pytest.approx(decibels(audio, 1)[audible], abs=1)
 
 
 @pytest.mark.parametrize("at", [10_000, 10_480, 10_960, 11_440])

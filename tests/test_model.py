@@ -1,6 +1,7 @@
 """The parts of the model that have an exact answer."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import safetensors.torch
@@ -73,21 +74,30 @@ def test_water_filling_finds_the_level(spread):
     assert torch.allclose((importance - water).relu().sum((1, 3, 4)) / 2, torch.tensor(120.0), rtol=0.05)
 
 
-@pytest.mark.parametrize("bins", [V1.focus_bins, V1.coded_bins])
-@pytest.mark.parametrize("channels", [1, 6])
-def test_detail_stages_come_near_the_rate_distortion_bound(channels, bins):
-    codebooks, stages, active = DetailCodebooks(V1, 10, bins), range(10), 100
+def nats_a_stage(config, channels, bins, active, beam):
+    """What ten stages deliver on so many `active` coefficients."""
+    torch.manual_seed(0)
+    codebooks, stages = DetailCodebooks(config, 10, bins), range(10)
     target = torch.randn(2, channels, 100, 2, bins)
     rate = torch.zeros_like(target)
     rate[:, -1, :, 0, :active] = 6 / active
     steps = codebooks.steps(rate)
+    decoded = codebooks.decode(codebooks.encode(target, steps, stages, beam), steps, stages)
+    assert not decoded[rate == 0].any()
+    before, after = (x[rate > 0].square().mean() for x in (target, target - decoded))
+    return (before / after).log() / 2 * active / len(stages)
 
-    def nats_a_stage(beam):
-        decoded = codebooks.decode(codebooks.encode(target, steps, stages, beam), steps, stages)
-        assert not decoded[rate == 0].any()
-        return -(target - decoded)[rate > 0].square().mean().log() / 2 * active / len(stages)
 
-    assert 5.7 < nats_a_stage(1) < nats_a_stage(4) < 12 * math.log(2)
+@pytest.mark.parametrize("bins", [V1.focus_bins, V1.coded_bins])
+@pytest.mark.parametrize("channels", [1, 6])
+def test_detail_stages_come_near_the_rate_distortion_bound(channels, bins):
+    greedy, searched = (nats_a_stage(V1, channels, bins, 100, beam) for beam in (1, 4))
+    assert 5.7 < greedy < searched < 12 * math.log(2)
+
+
+def test_a_beam_finds_more_in_a_tree_code():
+    plain, tree = (nats_a_stage(replace(V1, branching=on), 1, 672, 600, 4) for on in (False, True))
+    assert tree > plain + 0.2
 
 
 def test_shipped_weights_fit_their_limit():

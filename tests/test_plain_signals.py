@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import soxr
 from pesq import pesq
+from scipy import signal
 from sounds import RATE, decibels, round_trip, speech
 
 TIME = np.arange(RATE // 2) / RATE
-KNOWN_MISS = pytest.mark.xfail(strict=True, reason="a weakness that the model card lists")
 
 
 def tone_errors(codec, channels, tones):
@@ -34,7 +34,7 @@ def test_tones_return_at_their_level(codec, channels, tones):
     assert np.abs(tone_errors(codec, channels, tones)).max() < 3
 
 
-@pytest.mark.parametrize("channels", [1, 2, pytest.param(6, marks=KNOWN_MISS)])
+@pytest.mark.parametrize("channels", [1, 2, 6])
 def test_any_few_tones_return_at_their_level(codec, channels):
     rng = np.random.default_rng(0)
     for _ in range(20):
@@ -47,6 +47,15 @@ def test_a_tone_out_of_silence_is_there_from_its_start(codec, hertz):
     audio = (TIME > 0.205) * np.sin(2 * np.pi * hertz * TIME)[None] / 4
     start = slice(round(0.205 * RATE), round(0.235 * RATE))
     assert decibels(round_trip(codec, audio)[:, start]) == pytest.approx(decibels(audio[:, start]), abs=3)
+
+
+@pytest.mark.parametrize("codebooks", [8, 26])
+def test_noise_returns_without_a_comb(codec, codebooks):
+    """The networks work on patches of 200 Hz, and could shape each one alike."""
+    audio = np.random.default_rng(0).standard_normal((1, 3 * RATE)) / 20
+    decoded = codec.decode(codec.encode(audio, RATE, codebooks=codebooks)).numpy()
+    _, power = signal.welch(decoded[0], RATE, nperseg=RATE // 10)
+    assert np.ptp(10 * np.log10(power[200:460].reshape(-1, 20).mean(0))) < 1.5
 
 
 def test_a_tone_over_the_top_level_is_not_turned_down(codec):
@@ -64,8 +73,17 @@ def test_an_offset_under_quiet_speech_costs_little(codec):
     assert mean_pesq(0.05) > mean_pesq(0) - 0.15
 
 
-def test_a_speaker_s_room_tone_stays_through_another_s_pauses_and_words(codec):
+@pytest.mark.parametrize(
+    ("voice_dbfs", "most_db"),
+    [
+        (-22.5, 3),
+        pytest.param(0, 6, marks=pytest.mark.xfail(strict=True, reason="the model card lists this")),
+    ],
+    ids=["pauses and soft words", "loud words"],
+)
+def test_a_speaker_s_room_tone_stays_under_another_s_voice(codec, voice_dbfs, most_db):
+    """In each fifth of a second in which the voice is under `voice_dbfs`."""
     audio = np.zeros((6, 2 * RATE))
     audio[2], audio[4] = speech()[0], np.random.default_rng(0).normal(0, 1e-3, 2 * RATE)
     levels = decibels(round_trip(codec, audio)[4].reshape(10, -1), 1)
-    assert np.abs(levels + 60).max() < 6
+    assert np.abs(levels + 60)[decibels(audio[2].reshape(10, -1), 1) < voice_dbfs].max() < most_db

@@ -29,6 +29,9 @@ FIRST_RELEASE = {
     "masking_tilt": 0.4,
     "masking_bands_per_neper": 7.8,
     "masking_across_channels": 0.5,
+    "masking_across_pairs": 1.0,
+    "speaker_emphasis": (0.0,) * 6,
+    "branching": False,
     "noise_fill": 0.7,
     "waveform_tokens": 26,
     "closed_loop": None,
@@ -37,6 +40,7 @@ FIRST_RELEASE = {
 
 
 Count = Annotated[int, Meta(ge=0, le=CODEBOOK_CEILING)]
+Emphasis = Annotated[float, Meta(ge=-8, le=8)]
 
 
 @dataclass(frozen=True)
@@ -56,11 +60,11 @@ class ClosedLoopConfig:
     """How many of a token's 2048 name each plan; the one with 0 has the rest. Low rates miss bits most."""
     mono_gain_tokens: tuple[Count, ...] = (
         0, 0, 0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4, 5, 6, 7,
-        9, 10, 12, 14, 17, 20, 24, 29, 34, 40, 47, 55, 64, 74, 86, 100,
+        9, 10, 12, 14, 17, 19, 22, 25, 29, 33, 38, 44, 50, 57, 65, 74,
     )
     gain_tokens: tuple[Count, ...] = (
         0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 5, 6, 7, 9, 11,
-        13, 16, 19, 24, 28, 32, 37, 42, 48, 55, 64, 73, 84, 96, 111, 128,
+        13, 16, 19, 23, 26, 28, 31, 35, 39, 44, 49, 55, 62, 70, 79, 89,
     )
     """For stereo and 5.1."""
     # fmt: on
@@ -88,14 +92,14 @@ class ClosedLoopConfig:
     """A peak's log share of the frame's power falls from `loudest_peak` in so many steps of this size."""
     attack_places: Literal[32, 64, 128] = 128
     """Where in a frame an attack can begin. The rest of its token is a ceiling for the sound before it."""
-    ceiling_step_db: Annotated[float, Meta(ge=0.25, le=6)] = 2.0
+    ceiling_step_db: Annotated[float, Meta(ge=0.25, le=6)] = 2.6
     ceiling_ms: Annotated[int, Meta(ge=15, le=40)] = 25
-    ceiling_fall_db: Annotated[float, Meta(ge=0, le=60)] = 20.0
+    ceiling_fall_db: Annotated[float, Meta(ge=0, le=60)] = 10.0
     """The ceiling begins so long before the attack, and so much higher than it ends."""
-    full_reach: Annotated[float, Meta(ge=0.01, le=1)] = 0.1
+    full_reach: Annotated[float, Meta(ge=0.01, le=1)] = 0.15
     """Gains and the post-filter hold back in a band where less than this share of the power is uncoded."""
     peak_reach: Annotated[float, Meta(ge=0.01, le=1)] = 0.5
-    """The same for the gains in a band that holds a peak."""
+    """The same for the gains in a frame that has peaks."""
     gain_bands: Annotated[int, Meta(ge=12, le=96, multiple_of=12)] = 48
     gain_nats: Annotated[float, Meta(ge=1, le=9)] = 4.8
     """What one gain token is assumed to deliver."""
@@ -105,7 +109,7 @@ class ClosedLoopConfig:
     post_filter_frames: tuple[Annotated[int, Meta(ge=1, le=4)], ...] = (2, 1, 2, 1, 1)
     """The frames that each of its convolutions spans."""
     pulse_tokens: tuple[Count, Count] = (28, 48)
-    """Pulses may fully replace a frame's noise up to the first count, and not at all from the second."""
+    """Pulses may fully replace noise up to the first count for each channel, and not from the second."""
 
     def __post_init__(self) -> None:
         if self.pulse_tokens[0] >= self.pulse_tokens[1] or len(self.post_filter_frames) > 16:
@@ -188,6 +192,8 @@ class ModelConfig:
     """What one detail stage is assumed to deliver; a perfect 12-bit code would give 8.3."""
     max_stage_nats: Annotated[float, Meta(ge=0.01, le=2)] = 0.35
     """A sign cannot tell more than this about one coefficient without losing track of it."""
+    branching: bool = False
+    """Whether a stage's codebook depends on the tokens before it, which helps a beam search."""
     noise_fill: Annotated[float, Meta(ge=0, le=2)] = 0.7
     """Of the deviation that is left. Noise at full strength would double the error."""
 
@@ -198,7 +204,11 @@ class ModelConfig:
     """How much low frequencies are favoured."""
     masking_bands_per_neper: Annotated[float, Meta(ge=1, le=32)] = 7.8
     masking_across_channels: Annotated[float, Meta(ge=0, le=1)] = 0.5
-    """The share of a channel's masker that is the mean of all channels."""
+    """The share of a channel's masker that is the mean of other channels, its own included."""
+    masking_across_pairs: Annotated[float, Meta(ge=0, le=1)] = 1.0
+    """In 5.1, how far that is the mean of all six, and not of its own pair."""
+    speaker_emphasis: tuple[Emphasis, Emphasis, Emphasis, Emphasis, Emphasis, Emphasis] = (0.0,) * 6
+    """The log weight of an error in each channel of 5.1."""
 
     closed_loop: ClosedLoopConfig | None = None
     """With this table, it replaces `plans` and `focused_rounds`, and a frame ends in coded gains."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 SHIPPED = {
     "v1": "bae4295ee5a6ced397c50924ef362167",
-    "v2": "dce862ced386efd252dde1041300623c",
+    "v2": "afd6080a5c7ae9efd54f0f5ae3476980",
 }
 """Each name's id. Its file is weights/NAME.safetensors, and none of the three changes once it is released."""
 DEFAULT = "v2"

@@ -135,9 +135,9 @@ def _with_counts(
     if most is None:
         width = USUAL_WIDTH
         low = np.where(
-            kind < 0.03, rng.integers(1, 8, (clips, 1)), _log_uniform(rng, 7, usual, clips).clip(8)
+            kind < 0.1, rng.binomial(6, 0.7, (clips, 1)) + 1, _log_uniform(rng, 7, usual, clips).clip(8)
         )
-        rates, cut = np.where(kind < 0.4, low, usual), rng.random((clips, 1)) < 0.25
+        rates, cut = np.where(kind < 0.44, low, usual), rng.random((clips, 1)) < 0.25
     else:
         place = rng.choice(len(HIGH_WIDTHS), p=HIGH_SHARES)
         width = min(HIGH_WIDTHS[place], most)

@@ -31,6 +31,7 @@ def inherited(parent: Model, config: ModelConfig, seed: int) -> dict[str, Tensor
         old[FIRST_CODEBOOK] = entries + F.pad(
             jitter[len(old[FIRST_CODEBOOK]) :], (0, 0, len(old[FIRST_CODEBOOK]), 0)
         )
+    del old["noise.signs"]  # v1's noise is not sparse
     old["stream_decoder.embed_focus"] = old["stream_decoder.embed_focus"][:1]
     for part in ("doubt.weight", "doubt.bias", "embed.weight"):
         old[f"second_envelope.{part}"] = old[f"envelope.{part}"]

@@ -89,7 +89,7 @@ def _closed_loop(model: ClosedLoopModel, audio: Tensor, codebooks: int, batch: T
         expected = model.second_envelope.log_variance(result.envelopes.prior)
         doubt = doubt + _gaussian_nll(result.second_envelope_error, expected) / 2
     whole, grouped = encoding.rounds[: len(model.refiners)], encoding.rounds[len(model.refiners) :]
-    # One network serves all the grouped rounds, and a few are enough to teach it.
+    # No network runs between the grouped rounds, so a few stand for them all.
     rounds = whole + grouped[::3]
     terms = {
         "doubt": (doubt * result.envelopes.live).mean(),

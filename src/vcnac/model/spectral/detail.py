@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from vcnac.model.config import ModelConfig
 from vcnac.model.layers import exp, linear, root
-from vcnac.model.spectral.transforms import BIN_HERTZ, SUBFRAMES, Bands, log_power
+from vcnac.model.spectral.transforms import BIN_HERTZ, SUBFRAMES, Bands, left_right_mean, log_power
 
 SOFTNESS = 0.15
 ROWS = 32
@@ -31,21 +31,30 @@ class MaskingRule(nn.Module):
     """
 
     tilt: Tensor
+    speakers: Tensor
 
     def __init__(self, config: ModelConfig, bins: int) -> None:
         super().__init__()
         self.exponent, self.across_channels = config.masking_exponent, config.masking_across_channels
+        self.across_pairs = config.masking_across_pairs
         top_hz = BIN_HERTZ * bins
         self.bands = Bands(bins, 1 + round(config.masking_bands_per_neper * math.log1p(top_hz / 700)), top_hz)
         density = -torch.log1p(self.bands.mean(torch.linspace(0, top_hz, bins)) / 700)
         self.register_buffer("tilt", config.masking_tilt * density, persistent=False)
+        speakers = torch.tensor(config.speaker_emphasis).view(-1, 1, 1, 1)
+        self.register_buffer("speakers", speakers, persistent=False)
 
     def forward(self, mean: Tensor, log_variance: Tensor) -> Tensor:
         loudness = self.bands.mean(torch.addcmul(exp(log_variance), mean, mean))
-        loudness = (1 - self.across_channels) * loudness + self.across_channels * loudness.mean(
-            1, keepdim=True
-        )
-        return self.bands.spread(self.tilt - self.exponent * log_power(loudness))
+        channels, others = loudness.shape[1], loudness.mean(1, keepdim=True)
+        if channels > 2:
+            others = left_right_mean(loudness).lerp(others, self.across_pairs)
+        loudness = (1 - self.across_channels) * loudness + self.across_channels * others
+        return self.bands.spread(self.bias(channels) - self.exponent * log_power(loudness))
+
+    def bias(self, channels: int) -> Tensor:
+        """The part of each band's log weight that does not depend on the sound."""
+        return self.tilt + self.speakers if channels > 2 else self.tilt
 
 
 def allocate_bits(
@@ -110,12 +119,17 @@ class DetailCodebooks(nn.Module):
     scrambled by stored signs. That matrix is the Kronecker product of two small ones, so with the
     coefficients laid out on a grid, scoring every codeword takes two small matrix products. All channels
     share one codeword.
+
+    With `branching`, each token also scrambles the later stages' rows, which makes a tree code. Otherwise a
+    beam's candidates, whose errors differ little, would all pick among much the same scores.
     """
 
     order: Tensor
     signs: Tensor
     rows: Tensor
     columns: Tensor
+    flips: Tensor | None
+    """With `branching`, 1 for each row whose sign a token's column changes in all later stages."""
 
     def __init__(self, config: ModelConfig, stages: int, bins: int) -> None:
         super().__init__()
@@ -123,12 +137,14 @@ class DetailCodebooks(nn.Module):
         """Of the second Hadamard matrix. A token names a row of each, and a sign."""
         self.slots = SUBFRAMES * bins // ROWS
         """Grid columns that one channel's coefficients fill."""
-        # Both tables are stored with the weights: a token must not depend on a random generator.
+        # These tables are stored with the weights: a token must not depend on a random generator.
         self.register_buffer("order", torch.randperm(ROWS * self.slots).short())
         signs = torch.randint(
             2, (stages + config.max_channels * CHANNEL_OFFSET, ROWS, self.slots), dtype=torch.int8
         )
         self.register_buffer("signs", signs * 2 - 1)
+        flips = torch.randint(2, (ROWS, 2 * size), dtype=torch.int8) if config.branching else None
+        self.register_buffer("flips", flips)
         # In this order, even the first dozen columns keep all the rows well apart.
         columns = hadamard(size)[:, [pow(11, i, 67) % size for i in range(config.max_channels * self.slots)]]
         self.register_buffer("rows", hadamard(ROWS), persistent=False)
@@ -168,8 +184,12 @@ class DetailCodebooks(nn.Module):
         residual, pull = self._to_grid(target)[:, None].mul_(weighted_step), step * weighted_step
         frame = torch.arange(frames, device=target.device)
         total, tokens = target.new_zeros(1, frames), frame.new_zeros(1, frames, 0)
-        for stage, signs in enumerate(self._signs(stages, slots)[:, :, None, None]):
-            by_row = (self.rows @ (residual * signs).flatten(1)).view_as(residual)
+        # The residual is kept times the signs of the stage that it has reached.
+        signs = self._signs(stages, slots)[:, :, None, None]
+        residual, to_next = residual.mul_(signs[0]), signs[:-1] * signs[1:]
+        branches = None if self.flips is None else 1 - 2 * self.flips.float()
+        for stage in range(len(stages)):
+            by_row = (self.rows @ residual.flatten(1)).view_as(residual)
             gains = linear(by_row, columns[: self.size]).abs_()
             if stage < len(allowed):
                 gains = gains.where(allowed[stage][:, None], -torch.inf)
@@ -190,21 +210,26 @@ class DetailCodebooks(nn.Module):
                 chosen = (parent * frames + frame).flatten()
                 residual = residual.flatten(1, 2).index_select(1, chosen).unflatten(1, (beam, -1))
             codeword = self.rows[:, row, None] * columns[column]
-            residual.addcmul_(pull * signs, codeword, value=-1).mul_(shrink)
+            residual.addcmul_(pull, codeword, value=-1).mul_(shrink * to_next[stage])
+            if branches is not None:
+                residual.mul_(branches[:, column, None])
             pull.mul_(keep)
         return tokens[0].unflatten(0, (target.shape[0], -1))
 
     def decode(self, tokens: Tensor, steps: Steps, stages: range, sent: Tensor | None = None) -> Tensor:
         """The sum of the steps that `tokens` [batch, frames, stages] name."""
         slots, by_stage = steps.rate.shape[-1], tokens.flatten(0, 1).T
-        rows = self.rows[:, by_stage // (2 * self.size), None].unbind(1)
-        columns = self.columns[by_stage % (2 * self.size), :slots]
+        rows, column = self.rows[:, by_stage // (2 * self.size), None], by_stage % (2 * self.size)
+        if self.flips is not None:
+            flips = self.flips.long()[:, column, None]
+            rows = rows * (1 - 2 * ((flips.cumsum(1) - flips) % 2))
+        columns = self.columns[column, :slots]
         if sent is not None:
             columns = columns * sent.flatten(0, 1).T[..., None]
         signs = self._signs(stages, slots)[:, :, None]
-        total = torch.zeros_like(steps.shrink)
+        total, each_row = torch.zeros_like(steps.shrink), rows.unbind(1)
         for stage in reversed(range(len(stages))):
-            total.mul_(steps.shrink).addcmul_(rows[stage] * columns[stage], signs[stage])
+            total.mul_(steps.shrink).addcmul_(each_row[stage] * columns[stage], signs[stage])
         return self._from_grid(total.mul_(steps.first), tokens.shape[0])
 
     def _signs(self, stages: range, slots: int) -> Tensor:

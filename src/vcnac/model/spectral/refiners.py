@@ -48,6 +48,16 @@ class Posterior:
         change = (self.mean - other.mean).clamp(-reach, reach)
         return replace(self, mean=torch.addcmul(other.mean, share, change))
 
+    def without_comb(self, before: "Posterior") -> "Posterior":
+        """Less whatever change in the variances repeats in every patch.
+
+        The last variances set only the noise, which training would otherwise gather into a steady buzz.
+        """
+        change = (self.log_variance - before.log_variance).unflatten(-1, (-1, PATCH_BINS))
+        comb = change.mean(-2, keepdim=True)
+        change = change - (comb - comb.mean((-3, -1), keepdim=True))
+        return replace(self, log_variance=before.log_variance + change.flatten(-2))
+
     def within(self, focus: Focus) -> "Posterior":
         return Posterior(focus.take(self.mean), focus.take(self.log_variance), focus.take(self.spent))
 

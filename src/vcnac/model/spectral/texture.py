@@ -42,6 +42,24 @@ class Noise(nn.Module):
         return rows.float().unflatten(-1, (SUBFRAMES, BINS))
 
 
+class SparseNoise(Noise):
+    """Noise in three bins of ten, each subframe's between those of the other.
+
+    Neighbouring bins beat against each other, so its power is steadier than that of noise in all of them.
+    """
+
+    SHARE, JITTER = 287.5 / BINS, 0.29
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        places = torch.arange(len(self.signs) + 1)
+        phase = places.double() * self.SHARE + self.JITTER * torch.rand(BINS)[places % BINS]
+        self.signs *= phase.floor().diff().char()
+
+    def forward(self, channels: int, seeds: Tensor) -> Tensor:
+        return super().forward(channels, seeds).mul_(self.SHARE**-0.5)
+
+
 class Shaper(nn.Module):
     """Predicts a gain for each speaker, band and 5 ms cell. Delays the audio by `CELL_HOP` samples.
 

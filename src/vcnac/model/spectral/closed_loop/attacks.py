@@ -72,7 +72,7 @@ class Attacks(nn.Module):
         excess = smooth * ahead * self.slope
         # The gain returns during the block in which the attack begins.
         ramp = torch.arange(self.block, device=audio.device) / self.block
-        return limiting_gain(excess, ramp, state.of("cut"))
+        return limiting_gain(excess.clamp(min=1), ramp, state.of("cut"))
 
     def _smoothed(self, power: Tensor) -> Tensor:
         return power.unfold(-1, self.smoothing, 1).mean(-1)

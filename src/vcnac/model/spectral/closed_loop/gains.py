@@ -32,8 +32,16 @@ from vcnac.model.state import StreamingState
 
 BLOCK_BANDS = 12
 FEATURES = 4
+TINY = 1e-20
+MOST_SETTLING = 1.0
+"""How far the second pass may change a log gain."""
+
+# Only the encoder reads these two.
 LOUDNESS_WEIGHT = 0.5
-"""Only the encoder reads this: a cell's error counts by its power to this, against its neighbours'."""
+"""A cell's error counts by its power to this, against its neighbours'."""
+GAP_SHARE = 0.08
+"""In a frame with peaks, errors fade under this share of a block's power, divided by the gain tokens. A few
+could not mend the gaps between tones without shifting the tones."""
 
 
 @dataclass
@@ -56,6 +64,8 @@ class CodedShaper(Shaper):
 
     across_time: Tensor
     neighbours: Tensor
+    dips: Tensor
+    block_mean: Tensor
 
     def __init__(self, config: ModelConfig, loop: ClosedLoopConfig, stages: int) -> None:
         super().__init__(config, loop.gain_bands)
@@ -65,11 +75,18 @@ class CodedShaper(Shaper):
         self.doubt = nn.Sequential(Dense(width, width), nn.SiLU(), Head(width, CELLS * bands))
         self.doubt_slopes = nn.Parameter(torch.zeros(FEATURES, CELLS, bands))
         self.sharpening = nn.Parameter(torch.zeros(CELLS, bands))
-        """Overlapping cells and bands blur the gains, which this undoes."""
-        self.across_bands = nn.Parameter(torch.block_diag(*[dct(BLOCK_BANDS)] * (bands // BLOCK_BANDS)))
+        """Overlapping cells blur the gains, which this undoes."""
+        self.smoothing = nn.Parameter(torch.zeros(bands))
+        """How far a band is drawn towards its two neighbours, which evens out the noise."""
+        blocks = bands // BLOCK_BANDS
+        self.across_bands = nn.Parameter(torch.block_diag(*[dct(BLOCK_BANDS)] * blocks))
         self.register_buffer("across_time", dct(CELLS), persistent=False)
-        near = (torch.arange(bands) - torch.arange(bands)[:, None]).abs() <= 2
-        self.register_buffer("neighbours", near / near.sum(0), persistent=False)
+        apart = (torch.arange(bands) - torch.arange(bands)[:, None]).abs()
+        self.register_buffer("neighbours", F.normalize((apart <= 2).float(), 1, 0), persistent=False)
+        dips = F.normalize((apart == 1).float(), 1, 0) - torch.eye(bands)
+        self.register_buffer("dips", dips, persistent=False)
+        block_mean = torch.block_diag(*[torch.full((BLOCK_BANDS, BLOCK_BANDS), 1 / BLOCK_BANDS)] * blocks)
+        self.register_buffer("block_mean", block_mean, persistent=False)
         self.codebooks = DetailCodebooks(config, stages, CELLS * bands // SUBFRAMES)
 
     @torch.no_grad()
@@ -99,7 +116,7 @@ class CodedShaper(Shaper):
         state: StreamingState,
         source: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor, GainErrors | None]:
-        """The short-time spectrum, its gains and the last hidden layer. Errors need the `source`."""
+        """The short-time spectrum, its log gains and the last hidden layer. Errors need the `source`."""
         spectrum, power = self.cells(audio, level, state.of("input"))
         log_openness = (openness + 1e-3).log()
         hidden = hidden + self.embed_openness(rotate(log_openness / 2 + 0.5).flatten(-2))
@@ -110,9 +127,11 @@ class CodedShaper(Shaper):
         with torch.autocast(audio.device.type, enabled=False):
             # A peak is a sound that the networks do not know, so only the tokens may change its level.
             peaks = self._bands_of(left_right_mean(at_peaks[..., :1, :])).mul_(32).clamp_(max=1)
-            full = self.loop.full_reach + peaks * (self.loop.peak_reach - self.loop.full_reach)
+            tonal = peaks.amax((1, 4), keepdim=True)
+            full = self.loop.full_reach + tonal * (self.loop.peak_reach - self.loop.full_reach)
             reach = reach_of(openness.mean(-2, keepdim=True), full)
-            log_gain = log_gain * (reach * (1 - peaks))
+            dips = ((power + QUIET).log() @ self.dips).clamp(-2, 2)
+            log_gain = (log_gain + QUICK * self.smoothing * dips) * (reach * (1 - peaks))
             shaped, basis = power * exp(log_gain.detach(), 2), self._basis()
             by_coefficient = basis.detach().square().T
             steady = shaped.mean(-2, keepdim=True)
@@ -131,22 +150,39 @@ class CodedShaper(Shaper):
             planned = per_frame(planned.clamp(min=1))
             rate, _ = allocate_bits(_as_subframes(importance), planned, self.config, self.loop.gain_nats)
 
+            made_up: Tensor | float = 0.0
+            if log_gain.requires_grad:
+                # The tokens make up for a share of any change in the prediction. Unless its gradient knows
+                # that, it drifts, and they are spent on bringing it back.
+                coded = 1 - exp(rate * per_frame(coder.left), -2).view_as(log_variance)
+                change = 2 * (log_gain - log_gain.detach()) * shaped / (shaped + QUIET) * audible
+                made_up = coded * self._transformed(change, basis.detach())
+
             errors = error = None
             if source is not None:
                 wanted = self.cells(source, level, state.of("source"))[1] + QUIET
-                missed = rotate((wanted / (shaped + QUIET)).log() * audible)
-                errors = GainErrors(self.across_time @ missed @ basis.T, log_variance, live)
+                blocks = left_right_mean(wanted.mean(-2, keepdim=True)) @ self.block_mean
+                gaps = blocks * (GAP_SHARE * tonal / planned)
+                missed = ((wanted + gaps) / (shaped + QUIET + gaps)).log() * audible
+                errors = GainErrors(self._transformed(missed, basis) - made_up, log_variance, live)
                 uncoded = errors.error * exp(rate * planned, -2).view_as(log_variance)
                 error = _as_subframes(errors.error + self._towards_loud_cells(uncoded, wanted, basis))
             sent = coder.code(
                 self.codebooks, error, _as_subframes(log_variance), rate, coder.left, range(stages)
             )
-            correction = (
-                self.across_time.T @ (sent.view_as(log_gain) * (1 + QUICK * self.sharpening)) @ basis.detach()
-            )
+            sent = (sent.view_as(log_gain) - made_up) * (1 + QUICK * self.sharpening)
+            correction = self._as_cells(sent, basis.detach())
             # A silent frame's first cells hold the end of the sound before it, which must pass as it is.
-            gain = ((log_gain + rotate(correction, inverse=True) * reach / 2) * audible).clamp(-8, 6).exp()
-        return spectrum, gain, hidden, errors
+            log_gain = ((log_gain + correction * reach / 2) * audible).clamp(-8, 6)
+        return spectrum, log_gain, hidden, errors
+
+    def settled(self, spectrum: Tensor, log_gain: Tensor, state: StreamingState) -> Tensor:
+        """The audio under these gains. Bands overlap, so a second pass mends what each did to the next."""
+        log_gain, power = log_gain.flatten(2, 3), spectrum.detach().square().clamp(min=TINY)
+        gain = exp(self.bands.spread(log_gain))
+        reached = (self.bands.mean(power * gain.square()) / self.bands.mean(power)).log() / 2
+        again = self.bands.spread(exp((log_gain - reached).clamp(-MOST_SETTLING, MOST_SETTLING)))
+        return self.short_time.inverse(spectrum * (gain * again), state)
 
     @torch.no_grad()
     def _towards_loud_cells(self, uncoded: Tensor, wanted: Tensor, basis: Tensor) -> Tensor:
@@ -154,10 +190,16 @@ class CodedShaper(Shaper):
 
         A few tokens can only match a mean of many cells' log powers, which leaves uneven sound too quiet.
         """
-        left = rotate(self.across_time.T @ uncoded @ basis, inverse=True)
+        left = self._as_cells(uncoded, basis)
         weight = exp((wanted * (1 + exp(left, -1))).log(), LOUDNESS_WEIGHT)
         nearby = weight.mean(-2, keepdim=True) @ self.neighbours
-        return self.across_time @ rotate((weight / nearby - 1) * left) @ basis.T
+        return self._transformed((weight / nearby - 1) * left, basis)
+
+    def _transformed(self, cells: Tensor, basis: Tensor) -> Tensor:
+        return self.across_time @ rotate(cells) @ basis.T
+
+    def _as_cells(self, coefficients: Tensor, basis: Tensor) -> Tensor:
+        return rotate(self.across_time.T @ coefficients @ basis, inverse=True)
 
     def _bands_of(self, coded: Tensor) -> Tensor:
         return self.mdct_bands.mean(F.pad(coded, (0, BINS - coded.shape[-1])))

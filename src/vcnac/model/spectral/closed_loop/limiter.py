@@ -1,6 +1,7 @@
-"""Holds each decoded frame's power under the most that its level token allows the source's to have been.
+"""Holds each decoded frame's power within what its level token allows the source's to have been.
 
-The gains are coded as logarithms, so a wrong one on a sharp sound could make it many times too loud.
+The gains are coded as logarithms, so a wrong one on a sharp sound could make it many times too loud, and a
+right one on uneven sound leaves it too quiet.
 """
 
 import torch
@@ -12,6 +13,11 @@ from vcnac.model.config import ModelConfig
 from vcnac.model.spectral.header import Level
 from vcnac.model.spectral.transforms import BINS, CELL_HOP, lapped_window
 from vcnac.model.state import StreamingState
+
+MOST_BOOST = 2
+"""In power. A frame that lacks more has lost a sound, and the rest should not make up for it."""
+BOOST_TOKENS = 16
+"""With fewer, so much of a frame is a guess that it scores better left quiet."""
 
 
 class Limiter(nn.Module):
@@ -34,11 +40,13 @@ class Limiter(nn.Module):
         decoded = state.of("early").delay(early, -1) + power.mean(-1) - early
         # A lost frame's level is only a guess, silence has none, and the top one stands for any above it.
         known = (counts > 0)[:, None] * level.audible * (level.amplitude[..., 0, 0] < self.under_top)
-        excess = decoded * state.of("level").delay(known / level.amplitude[..., 0, 0].square(), -1)
-        return limiting_gain(excess / self.half_step, self.rise, state.of("cut"))
+        ratio = decoded * state.of("level").delay(known / level.amplitude[..., 0, 0].square(), -1)
+        excess = (ratio / ratio.clamp(1 / self.half_step, self.half_step)).clamp(min=1 / MOST_BOOST)
+        boosts = state.of("counts").delay(counts[:, None], -1).ge(BOOST_TOKENS) & (ratio > 0)
+        return limiting_gain(excess.where(boosts, excess.clamp(min=1)), self.rise, state.of("cut"))
 
 
 def limiting_gain(excess: Tensor, ramp: Tensor, state: StreamingState) -> Tensor:
-    """Each block's power over its ceiling to a gain for each sample, which follows `ramp` within a block."""
-    cut = 1 - excess.clamp(min=1).rsqrt()
+    """Each block's power over what it may be to a gain for each sample, which follows `ramp` in a block."""
+    cut = 1 - excess.rsqrt()
     return 1 - torch.lerp(state.delay(cut, -1)[..., None], cut[..., None], ramp).flatten(-2)

@@ -32,7 +32,7 @@ from vcnac.model.spectral.guide import Prior
 from vcnac.model.spectral.header import HOLD_FRAMES, held
 from vcnac.model.spectral.model import Analysis, Encoding, Guide, SpectralModel
 from vcnac.model.spectral.refiners import Posterior, Refiner, Round, Tracker
-from vcnac.model.spectral.texture import Noise
+from vcnac.model.spectral.texture import SparseNoise
 from vcnac.model.spectral.transforms import power_of, without_offset
 from vcnac.model.state import StreamingState
 
@@ -65,11 +65,11 @@ class Envelopes:
 
 @dataclass
 class Pass:
-    """One pass over a chunk's tokens. The post-filter's input is `spectrum` under `gain`."""
+    """One pass over a chunk's tokens. The post-filter's input is `spectrum` under `log_gain`."""
 
     guide: Guide
     spectrum: Tensor
-    gain: Tensor
+    log_gain: Tensor
     unfiltered: Unfiltered
     envelopes: Envelopes
     second_envelope_error: Tensor | None
@@ -106,7 +106,7 @@ class ClosedLoopModel(SpectralModel):
         # One of each follows every whole round; the last two finish the spectrum after all the rounds.
         self.trackers = nn.ModuleList(Tracker(config.focus_bins) for _ in range(whole))
         self.refiners = nn.ModuleList(Refiner(config) for _ in range(whole))
-        self.noise = Noise(config)
+        self.noise = SparseNoise(config)
         self.shaper = CodedShaper(config, loop, gains)
         self.post_filter, self.limiter = PostFilter(config, loop), Limiter(config)
 
@@ -171,7 +171,7 @@ class ClosedLoopModel(SpectralModel):
         )
 
     def synthesise(self, result: Pass, state: StreamingState) -> tuple[Tensor, Pitch]:
-        audio = self.shaper.shaped(result.spectrum, result.gain, state.of("shaper"))
+        audio = self.shaper.settled(result.spectrum, result.log_gain, state.of("shaper"))
         attacks, level = result.envelopes.attacks, result.guide.level
         limit = self.limiter(audio, level, result.unfiltered.counts, state.of("limiter"))
         audio, pitch = self.post_filter(audio, result.unfiltered, state.of("post_filter"))
@@ -229,7 +229,7 @@ class ClosedLoopModel(SpectralModel):
         seeds, audible = coder.digest() + guide.lost_for, level.audible * envelopes.active
         source = None if audio is None else audio[..., : -2 * self.margin]
         decoded = self.sample(posterior, prior, self.noise(channels, seeds), level, audible, state)
-        spectrum, gain, hidden, errors = self.shaper(
+        spectrum, log_gain, hidden, errors = self.shaper(
             decoded,
             hidden,
             prior.ripple,
@@ -244,7 +244,7 @@ class ClosedLoopModel(SpectralModel):
             source,
         )
         unfiltered = Unfiltered(hidden, openness, level, audible, coder.counts, seeds)
-        return Pass(guide, spectrum, gain, unfiltered, envelopes, second_error, rounds, errors)
+        return Pass(guide, spectrum, log_gain, unfiltered, envelopes, second_error, rounds, errors)
 
     def _code_envelopes(
         self,
@@ -322,7 +322,7 @@ class ClosedLoopModel(SpectralModel):
         posterior, hidden = Posterior.before_detail(prior, bins), prior.hidden
         target = None if envelopes.target is None else envelopes.target[..., 0, :, :bins]
         # A peak is heard wherever it lies.
-        emphasis = -envelopes.at_peaks * self.masking.bands.spread(self.masking.tilt)
+        emphasis = -envelopes.at_peaks * self.masking.bands.spread(self.masking.bias(hidden.shape[1]))
         rounds: list[Round] = []
         for number, limit in enumerate(most):
             if number >= whole and not limit:
@@ -353,4 +353,6 @@ class ClosedLoopModel(SpectralModel):
         focused = posterior.within(guide.focus)
         tracked = self.trackers[number](focused, state.of("trackers").of(number))
         refined, hidden = self.refiners[number](tracked, hidden, guide.level, state.of("refiners").of(number))
+        if number + 1 == len(self.refiners):
+            refined = refined.without_comb(tracked)
         return posterior.updated(guide.focus, refined.near(focused)), hidden

@@ -21,6 +21,8 @@ SKIRT = 2
 
 # Only the encoder reads these. A peak is sent if the prior falls short of it by this log ratio.
 LOW_MISS, HIGH_MISS, WEAK_PENALTY, STRONG_SHARE, LEAST_SHARE = 3.5, 1.6, 1.5, 0.1, 1e-3
+COMPANY = 1.5
+"""One peak shows that the guide does not know this sound, so the bar for more is lower by this."""
 
 
 class Peaks(nn.Module):
@@ -47,8 +49,9 @@ class Peaks(nn.Module):
             - torch.where(bins < self.focus_bins, LOW_MISS, HIGH_MISS)
         )
         miss += WEAK_PENALTY * (log_share - math.log(STRONG_SHARE)).clamp_(max=0)
-        miss = miss.where(summit & (actual > LEAST_SHARE), 0).transpose(1, 2).flatten(-2)
+        miss = miss.where(summit & (actual > LEAST_SHARE), -torch.inf).transpose(1, 2).flatten(-2)
         worst, where = miss.topk(self.most)
+        worst = worst + COMPANY * (worst[..., :1] > 0)
         step = (self.loudest - log_share.transpose(1, 2).flatten(-2).gather(-1, where)) / self.step
         places = self._places(power.shape[1])
         place = where // self.bins * places + (2 * (where % self.bins) + 1) * places // (2 * self.bins)
