@@ -100,7 +100,8 @@ class ClosedLoopConfig:
     """Gains and the post-filter hold back in a band where less than this share of the power is uncoded."""
     peak_reach: Annotated[float, Meta(ge=0.01, le=1)] = 0.5
     """The same for the gains in a frame that has peaks."""
-    gain_bands: Annotated[int, Meta(ge=12, le=96, multiple_of=12)] = 48
+    gain_bands: Annotated[int, Meta(ge=12, le=72, multiple_of=12)] = 48
+    """With more, some would hold no bin."""
     gain_nats: Annotated[float, Meta(ge=1, le=9)] = 4.8
     """What one gain token is assumed to deliver."""
     gain_loudness: Annotated[float, Meta(ge=0, le=1)] = 0.1

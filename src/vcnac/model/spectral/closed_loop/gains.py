@@ -151,7 +151,7 @@ class CodedShaper(Shaper):
             rate, _ = allocate_bits(_as_subframes(importance), planned, self.config, self.loop.gain_nats)
 
             made_up: Tensor | float = 0.0
-            if log_gain.requires_grad:
+            if source is not None and log_gain.requires_grad:
                 # The tokens make up for a share of any change in the prediction. Unless its gradient knows
                 # that, it drifts, and they are spent on bringing it back.
                 coded = 1 - exp(rate * per_frame(coder.left), -2).view_as(log_variance)
