@@ -179,6 +179,7 @@ def test_an_offset_is_taken_out_and_bass_is_not():
 
 
 def test_a_lossy_link_trains_the_decoder_alone(model):
+    torch.manual_seed(0)
     noise = torch.randn_like(chunk(2)[..., 480:]) / 10  # with no peaks, which would overrule the guide
     batch = TrainingBatch(noise, received=torch.tensor([[26, 26, 0, 26, 9, 26]]))
     terms = Objective(model, replace(preset_named("v2"), mixed_precision=False))(batch).terms
@@ -235,6 +236,7 @@ def test_sparse_noise_has_unit_power_and_seldom_fills_a_bin_twice_in_a_frame(mod
 
 
 def test_a_second_pass_brings_the_bands_nearer_to_their_gains(model):
+    torch.manual_seed(0)
     shaper, audio = model.shaper, torch.randn(1, 1, FRAMES * 1920 + 240)
     log_gain = torch.randn(1, 1, 1, 1, V2.closed_loop.gain_bands).expand(1, 1, FRAMES, 8, -1) / 3
     spectrum = shaper.short_time(audio)

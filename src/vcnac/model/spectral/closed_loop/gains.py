@@ -151,15 +151,14 @@ class CodedShaper(Shaper):
             rate, _ = allocate_bits(_as_subframes(importance), planned, self.config, self.loop.gain_nats)
 
             made_up: Tensor | float = 0.0
-            if source is not None and log_gain.requires_grad:
-                # The tokens make up for a share of any change in the prediction. Unless its gradient knows
-                # that, it drifts, and they are spent on bringing it back.
-                coded = 1 - exp(rate * per_frame(coder.left), -2).view_as(log_variance)
-                change = 2 * (log_gain - log_gain.detach()) * shaped / (shaped + QUIET) * audible
-                made_up = coded * self._transformed(change, basis.detach())
-
             errors = error = None
             if source is not None:
+                if log_gain.requires_grad:
+                    # The tokens make up for a share of any change in the prediction. Unless its gradient
+                    # knows that, it drifts, and they are spent on bringing it back.
+                    coded = 1 - exp(rate * per_frame(coder.left), -2).view_as(log_variance)
+                    change = 2 * (log_gain - log_gain.detach()) * shaped / (shaped + QUIET) * audible
+                    made_up = coded * self._transformed(change, basis.detach())
                 wanted = self.cells(source, level, state.of("source"))[1] + QUIET
                 blocks = left_right_mean(wanted.mean(-2, keepdim=True)) @ self.block_mean
                 gaps = blocks * (GAP_SHARE * tonal / planned)

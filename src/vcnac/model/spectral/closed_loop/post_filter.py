@@ -194,9 +194,8 @@ class PostFilter(nn.Module):
     def _need(self, given: Unfiltered, state: StreamingState) -> tuple[Tensor, Tensor]:
         """How far pulses may stand in: not at all at a high rate, unless it is 1 for a lost frame nearby."""
         full, none = self.loop.pulse_tokens
-        few = ((none - given.counts / given.audible.shape[1]) / (none - full)).clamp(0, 1)[
-            :, None
-        ] * given.audible
+        each_channel = given.counts[:, None] / given.audible.shape[1]
+        few = ((none - each_channel) / (none - full)).clamp(0, 1) * given.audible
         lost = state.of("lost").prepend((given.counts == 0)[:, None] * given.audible, 2, -1)
         near_loss = lost.unfold(-1, 3, 1).amax(-1)[..., None, None]
         return state.of("few").delay(few, -1)[..., None, None].maximum(near_loss), near_loss
