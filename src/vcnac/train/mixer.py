@@ -39,6 +39,8 @@ class Mixer:
         return self._lone_source()[None]
 
     def _stereo(self) -> np.ndarray:
+        if self._chance(0.03):  # unrelated sides
+            return np.stack([self._lone_source(), self._lone_source() * self._gain(-10, 10)])
         pair = self._bed()
         if self._chance(0.3):
             pair = self._panned(self._lone_source()) + pair * self._gain(-50, 0) * self._chance(0.6)
@@ -57,6 +59,9 @@ class Mixer:
             if mix.any() and self._chance(0.8):
                 return mix
             mix *= self._gain(-50, -3)
+        elif self._chance(0.35):
+            for speaker in self.rng.choice(SURROUND.channels, self.rng.integers(1, 4), replace=False):
+                mix[speaker] = signals.room_noise(self.rng, (self.samples,)) * self._gain(-55, -20)
         # Without these the model loses any sound that is alone in an unusual speaker.
         for speaker in self.rng.choice(SURROUND.channels, 1 + self._chance(0.2), replace=False):
             source = self._lone_source()
@@ -86,8 +91,8 @@ class Mixer:
         return pair[::-1] if self._chance(0.5) else pair
 
     def _lone_source(self) -> np.ndarray:
-        if self._chance(0.04):
-            return (signals.tones if self._chance(0.7) else signals.clicks)(self.rng, self.samples)
+        if self._chance(0.05):
+            return (signals.tones if self._chance(0.55) else signals.clicks)(self.rng, self.samples)
         kind = self.rng.choice(["speech", "music", "effects"], p=[0.76, 0.14, 0.1])
         return self._recording(str(kind), MONO)[0]
 

@@ -51,12 +51,14 @@ def tones(rng: np.random.Generator, samples: int) -> np.ndarray:
 
 
 def clicks(rng: np.random.Generator, samples: int) -> np.ndarray:
-    """Short decaying bursts with silence between them."""
+    """Short decaying bursts, from a clock's few to the patter of rain."""
     total = np.zeros(samples, np.float32)
     decay = 2 ** rng.uniform(1, 9)
-    for start in rng.integers(samples, size=rng.integers(2, 12)):
+    for start in rng.integers(samples, size=int(2 ** rng.uniform(1, 7.5))):
         burst = total[start : start + int(8 * decay)]
         burst += (
             rng.standard_normal(len(burst)) * np.exp(-np.arange(len(burst)) / decay) * decibels(rng, -12, 0)
         )
+    if rng.random() < 0.6:
+        total = coloured(rng, total, spread_db=8)
     return total / rms(total)
