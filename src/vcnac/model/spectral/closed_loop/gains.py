@@ -125,24 +125,13 @@ class CodedShaper(Shaper):
         audible = audible[..., None, None]
 
         with torch.autocast(audio.device.type, enabled=False):
+            peaks, tonal, reach = self._reach(at_peaks, openness)
             # A peak is a sound that the networks do not know, so only the tokens may change its level.
-            peaks = self._bands_of(left_right_mean(at_peaks[..., :1, :])).mul_(32).clamp_(max=1)
-            tonal = peaks.amax((1, 4), keepdim=True)
-            full = self.loop.full_reach + tonal * (self.loop.peak_reach - self.loop.full_reach)
-            reach = reach_of(openness.mean(-2, keepdim=True), full)
             dips = ((power + QUIET).log() @ self.dips).clamp(-2, 2)
             log_gain = (log_gain + QUICK * self.smoothing * dips) * (reach * (1 - peaks))
             shaped, basis = power * exp(log_gain.detach(), 2), self._basis()
-            by_coefficient = basis.detach().square().T
-            steady = shaped.mean(-2, keepdim=True)
-            features = [
-                left_right_mean(log_openness).mean(-2, keepdim=True) / 2,
-                (log_openness - left_right_mean(log_openness)).abs().mean(-2, keepdim=True) / 2,
-                QUIET / (left_right_mean(steady) + QUIET),
-                left_right_mean(ripple_of(power).square().mean(-2, keepdim=True) + 0.05).log(),
-            ]
-            sloped = (torch.stack(features, -3) @ by_coefficient * self.doubt_slopes).sum(-3)
-            log_variance = (2 * doubt + 2 * QUICK * sloped - 1).clamp(-10, 7)
+            steady, by_coefficient = shaped.mean(-2, keepdim=True), basis.detach().square().T
+            log_variance = self._log_variance(doubt, log_openness, power, steady, by_coefficient)
 
             live = left_right_mean(audible)
             loudness = left_right_mean((steady + QUIET).log()) @ by_coefficient
@@ -182,6 +171,26 @@ class CodedShaper(Shaper):
         reached = (self.bands.mean(power * gain.square()) / self.bands.mean(power)).log() / 2
         again = self.bands.spread(exp((log_gain - reached).clamp(-MOST_SETTLING, MOST_SETTLING)))
         return self.short_time.inverse(spectrum * (gain * again), state)
+
+    def _reach(self, at_peaks: Tensor, openness: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """1 for each band with a peak, 1 for each frame with any, and how far each band may be changed."""
+        peaks = self._bands_of(left_right_mean(at_peaks[..., :1, :])).mul_(32).clamp_(max=1)
+        tonal = peaks.amax((1, 4), keepdim=True)
+        full = self.loop.full_reach + tonal * (self.loop.peak_reach - self.loop.full_reach)
+        return peaks, tonal, reach_of(openness.mean(-2, keepdim=True), full)
+
+    def _log_variance(
+        self, doubt: Tensor, log_openness: Tensor, power: Tensor, steady: Tensor, by_coefficient: Tensor
+    ) -> Tensor:
+        """Of each transformed error: the network's `doubt`, and a few plain signs of a hard band."""
+        features = [
+            left_right_mean(log_openness).mean(-2, keepdim=True) / 2,
+            (log_openness - left_right_mean(log_openness)).abs().mean(-2, keepdim=True) / 2,
+            QUIET / (left_right_mean(steady) + QUIET),
+            left_right_mean(ripple_of(power).square().mean(-2, keepdim=True) + 0.05).log(),
+        ]
+        sloped = (torch.stack(features, -3) @ by_coefficient * self.doubt_slopes).sum(-3)
+        return (2 * doubt + 2 * QUICK * sloped - 1).clamp(-10, 7)
 
     @torch.no_grad()
     def _towards_loud_cells(self, uncoded: Tensor, wanted: Tensor, basis: Tensor) -> Tensor:
