@@ -96,8 +96,8 @@ def test_channel_levels_spectrum_and_waveform_return(codec, model, traded_db, ma
     assert si_sdr(audio, decoded) > least_si_sdr - traded_db
 
 
-KNOWN_MISSES = {("v1", applause), ("v2", applause)}
-"""The model card lists these."""
+KNOWN_MISSES = {("v1", applause)}
+"""The model card lists this."""
 
 
 @pytest.mark.parametrize(

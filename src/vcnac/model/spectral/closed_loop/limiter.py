@@ -14,7 +14,7 @@ from vcnac.model.spectral.header import Level
 from vcnac.model.spectral.transforms import BINS, CELL_HOP, lapped_window
 from vcnac.model.state import StreamingState
 
-MOST_BOOST = 2
+MOST_BOOST = 3
 """In power. A frame that lacks more has lost a sound, and the rest should not make up for it."""
 BOOST_TOKENS = 16
 """With fewer, so much of a frame is a guess that it scores better left quiet."""
@@ -41,9 +41,11 @@ class Limiter(nn.Module):
         # A lost frame's level is only a guess, silence has none, and the top one stands for any above it.
         known = (counts > 0)[:, None] * level.audible * (level.amplitude[..., 0, 0] < self.under_top)
         ratio = decoded * state.of("level").delay(known / level.amplitude[..., 0, 0].square(), -1)
-        excess = (ratio / ratio.clamp(1 / self.half_step, self.half_step)).clamp(min=1 / MOST_BOOST)
+        over, under = (ratio / self.half_step).clamp(min=1), (ratio * self.half_step).clamp(max=1)
+        # A frame under its level's range is brought as far inside, up to the middle. Its error cannot grow.
+        under = under.square().maximum(ratio.clamp(1 / MOST_BOOST, 1))
         boosts = state.of("counts").delay(counts[:, None], -1).ge(BOOST_TOKENS) & (ratio > 0)
-        return limiting_gain(excess.where(boosts, excess.clamp(min=1)), self.rise, state.of("cut"))
+        return limiting_gain(over * under.where(boosts, 1), self.rise, state.of("cut"))
 
 
 def limiting_gain(excess: Tensor, ramp: Tensor, state: StreamingState) -> Tensor:
