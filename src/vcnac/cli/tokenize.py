@@ -9,7 +9,6 @@ from typer import Argument, Exit, Option
 from vcnac.cli.messages import advising, say, warn
 from vcnac.cli.options import (
     EFFORT_HELP,
-    Bitrate,
     Codebooks,
     Device,
     Downmix,
@@ -24,7 +23,9 @@ from vcnac.dsp.rates import DEFAULT_EFFORT, chosen_codebooks
 def tokenize(
     corpus: Annotated[Path, Argument(metavar="DIR", help="A folder of audio, at any depth.")],
     store: Annotated[Path, Option("--output", "-o", metavar="STORE", help="The folder of Parquet shards.")],
-    bitrate: Bitrate = None,
+    bitrate: Annotated[
+        float | None, Option(metavar="KBPS", help="kbit/s, for each group of channels.  [default: 7.85]")
+    ] = None,
     codebooks: Codebooks = None,
     vbr: Vbr = False,
     effort: Annotated[
