@@ -207,6 +207,34 @@ def test_stems_and_film_order_hold_the_same_audio_as_one_file(run, tmp_path):
     assert len({read_codes(f"{name}.vcn").tokens.numpy().tobytes() for name in ("one", "film", "stems")}) == 1
 
 
+def test_a_warning_about_any_stem_is_given_with_its_name(run):
+    clip("a.wav", SURROUND, 0.1)
+    run("encode a.wav")
+    run("decode a.vcn -o stems --stems --bit-depth 16")
+    data = bytearray((stem := Path("stems/a.Rs.wav")).read_bytes())
+    size = data.index(b"data") + 4
+    data[size : size + 4] = (2).to_bytes(4, "little")
+    data[size + 4 :] = b"\x80" * len(data[size + 4 :])
+    stem.write_bytes(data)
+    assert "a.Rs.wav: it holds more audio than its header states" in run("encode stems --stems")[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("encode - -o coded/", "stdin has no name"),
+        ("decode - --stems -o stems", "stdin has no name"),
+        ("encode a.wav -o a.vcn/", "a.vcn is not a folder"),
+        ("decode a.vcn --format amb -o decoded/", "cannot write the format 'amb'"),
+    ],
+)
+def test_an_output_that_cannot_be_what_was_asked_for_is_refused(run, refuses, monkeypatch, command, cause):
+    clip("a.wav", SURROUND, 0.1)
+    run("encode a.wav")
+    feed_stdin(monkeypatch, Path("a.wav" if command.startswith("encode") else "a.vcn").read_bytes())
+    refuses(command, cause)
+
+
 def test_an_excerpt_matches_the_whole_from_a_file_or_a_pipe(run, refuses, codec, monkeypatch, tmp_path):
     start = codec.context_frames // 25 + 2.2
     clip("a.wav", seconds=start + 0.5, rate=22_050)

@@ -28,8 +28,7 @@ class FileFormat:
     @classmethod
     def named(cls, name: str, depth: str | None = None) -> Self:
         """From a format's name or extension."""
-        name = name.lower().removeprefix(".")
-        name = "wav" if name == "amb" else name
+        name = "wav" if name.lower() == ".amb" else name.lower().removeprefix(".")
         if name not in FORMATS:
             raise ValueError(f"cannot write the format {name!r}; the formats are {', '.join(FORMATS)}")
         depths = list(FORMATS[name])

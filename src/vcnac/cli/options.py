@@ -129,6 +129,8 @@ def _output_for(source: Path, output: str | None, suffix: str) -> Path:
         usual = source.with_suffix(suffix)
     if output is None:
         return usual
-    if source != PIPE and _names_a_folder(output):
-        return Path(output, usual.name)
-    return Path(output)
+    if not _names_a_folder(output):
+        return Path(output)
+    if source == PIPE:
+        raise ValueError(f"stdin has no name; give the output one, as in -o {Path(output, 'audio' + suffix)}")
+    return Path(output, usual.name)

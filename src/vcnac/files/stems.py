@@ -47,7 +47,7 @@ class StemReader(AbstractContextManager["StemReader"]):
             self._resources = resources.pop_all()
         self.first = first = next(iter(self._readers.values()))
         self.layout, self.sample_rate = SURROUND, first.sample_rate
-        self.seconds, self.warnings = first.seconds, first.warnings
+        self.seconds, self.warnings = first.seconds, list[str]()
 
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
@@ -68,3 +68,4 @@ class StemReader(AbstractContextManager["StemReader"]):
     def _stem_blocks(self, path: Path, seconds: float) -> Iterator[np.ndarray]:
         with naming(path.name):
             yield from self._readers[path].blocks(seconds)
+        self.warnings += [f"{path.name}: {warning}" for warning in self._readers[path].warnings]

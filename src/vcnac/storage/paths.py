@@ -59,6 +59,8 @@ def check_outputs(pairs: Iterable[tuple[Path, Path]], force: bool) -> None:
             raise ValueError(f"{sources[name]} and {source} would both be written to {output}")
         if output.is_dir():
             raise ValueError(f"the output {output} is a folder")
+        if output.parent.is_file():
+            raise ValueError(f"{output.parent} is not a folder")
         if output.is_file() and source.exists() and output.samefile(source):
             raise ValueError(f"the output {output} is the input")
         check_replaceable([output], force)
