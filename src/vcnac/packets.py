@@ -48,8 +48,7 @@ class Redundancy:
 
     def __init__(self, codebooks: int = 12, frames: int = 1) -> None:
         rates.check_codebooks(codebooks)
-        if not rates.is_whole(frames) or frames < 0:
-            raise ValueError(f"frames must be a whole number, 0 or more, not {frames!r}")
+        rates.check_count("frames", frames, least=0)
         self._codebooks, self._frames = codebooks, frames
         self._earlier: list[np.ndarray] = []
 

@@ -13,7 +13,6 @@ from vcnac.errors import needs_extra
 from vcnac.layouts import Layout, groups_of, layout_named
 from vcnac.model.base import Model
 from vcnac.model.state import StreamingState
-from vcnac.streaming import check_gather
 
 with needs_extra("onnx"):
     from onnx import ModelProto
@@ -38,7 +37,7 @@ def traced(
 ) -> Codec:
     """The same codec, but faster for any number of streams of this kind, with up to `codebooks` tokens."""
     rates.check_codebooks(codebooks, codec.model.max_codebooks)
-    check_gather(gather)
+    rates.check_count("gather", gather)
     if codec.model.device.type != "cpu":
         raise ValueError('only a codec on the CPU can be traced; load it with device="cpu"')
     channels = {group.coded.channels for group in groups_of(layout_named(layout))}

@@ -28,11 +28,6 @@ DEFAULT_GATHER = 5
 """Frames that a stream waits for, since much of the cost of a call of the model is fixed."""
 
 
-def check_gather(gather: int) -> None:
-    if not isinstance(gather, int | np.integer) or gather < 1:
-        raise ValueError(f"gather must be a whole number of frames, 1 or more, not {gather!r}")
-
-
 def step(streams: Iterable["StreamEncoder | StreamDecoder"]) -> list[Tensor]:
     """What `push` would return for all that each stream has been fed. Like ones share a call of the model."""
     return _advance(list(streams))
@@ -64,7 +59,7 @@ class _Stream(ABC):
     def __init__(
         self, model: Model, sample_rate: int, layout: Layout, routes: list[Route], gather: int
     ) -> None:
-        check_gather(gather)
+        rates.check_count("gather", gather)
         self._model, self._layout = model, layout
         self._histories = {
             channels: History({}, groups, range(groups))
@@ -202,7 +197,7 @@ class StreamDecoder(_Stream):
     def __init__(
         self, model: Model, sample_rate: int, layout: Layout, output: Layout, first_frame: int, gather: int
     ) -> None:
-        if not isinstance(first_frame, int | np.integer) or not 0 <= first_frame < 2**40:
+        if not rates.is_whole(first_frame) or not 0 <= first_frame < 2**40:
             raise ValueError(f"the first frame must be a whole number from 0 to 2**40, not {first_frame!r}")
         self._channels = output.channels
         self._rendering = rendering_of(layout, output, model.renders_layouts)
@@ -236,8 +231,7 @@ class StreamDecoder(_Stream):
 
     def feed_lost(self, frames: int = 1) -> None:
         """Takes lost frames as `conceal` does, and keeps them for `step`."""
-        if not rates.is_whole(frames) or frames < 0:
-            raise ValueError(f"frames must be a whole number, 0 or more, not {frames!r}")
+        rates.check_count("frames", frames, least=0)
         self.feed(np.full(self._shape(frames), rates.PAD))
 
     def _hold(self, run: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from typer import Option
 from vcnac.cli.messages import say
 from vcnac.cli.options import Bitrate, Codebooks, Force, Model, Quiet
 from vcnac.cli.process import stopping_cleanly
-from vcnac.dsp.rates import chosen_codebooks
+from vcnac.dsp.rates import Rate
 
 
 def export(
@@ -43,7 +43,7 @@ def export(
     from vcnac.layouts import MONO, STEREO, SURROUND
     from vcnac.storage.paths import check_replaceable
 
-    count = chosen_codebooks(bitrate, codebooks)
+    count = Rate(bitrate, codebooks).codebooks_for(1)
     known = {layout.name: layout for layout in (MONO, STEREO, SURROUND)}
     if unknown := [name for name in layouts or () if name not in known]:
         raise ValueError(f"--layout must be mono, stereo or 5.1, not {unknown[0]!r}")

@@ -17,7 +17,7 @@ from vcnac.cli.options import (
     SourceLayout,
     Vbr,
 )
-from vcnac.dsp.rates import DEFAULT_EFFORT, chosen_codebooks
+from vcnac.dsp.rates import DEFAULT_EFFORT, Rate
 
 
 def tokenize(
@@ -54,7 +54,7 @@ def tokenize(
     vcnac tokenize audio/ -o store/
     torchrun --nproc-per-node 8 -m vcnac tokenize audio/ -o store/
     """
-    codebooks = codebooks if bitrate is None else chosen_codebooks(bitrate, codebooks)
+    codebooks = codebooks if bitrate is None else Rate(bitrate, codebooks).codebooks_for(1)
 
     from tqdm import tqdm
 

@@ -82,15 +82,6 @@ def codebooks_for(bitrate: float, groups: int = 1) -> int:
     return 1 + round(stages)
 
 
-def chosen_codebooks(bitrate: float | None, codebooks: int | None, groups: int = 1) -> int:
-    """From whichever of the two is given, or else the default."""
-    if bitrate is not None and codebooks is not None:
-        raise ValueError("give either a bitrate or a number of codebooks, not both")
-    if bitrate is not None:
-        return codebooks_for(bitrate, groups)
-    return DEFAULT_CODEBOOKS if codebooks is None else codebooks
-
-
 @dataclass(frozen=True)
 class Rate:
     """As it was asked for: a `bitrate` in kbit/s over all groups, or `codebooks` for each, or neither."""
@@ -100,14 +91,18 @@ class Rate:
     vbr: bool = False
 
     def __post_init__(self) -> None:
-        codebooks = self.codebooks_for(1)
-        # The model's own limit depends on the layout, which is not known yet.
-        check_codebooks(codebooks if self.bitrate is None else -(-codebooks // MAX_CHANNELS))
+        if self.bitrate is not None and self.codebooks is not None:
+            raise ValueError("give either a bitrate or a number of codebooks, not both")
+        if self.codebooks is not None:
+            check_codebooks(self.codebooks)
+        else:  # The layout is not known yet, and as many groups as channels may share the bitrate.
+            check_codebooks(-(-self.codebooks_for(1) // MAX_CHANNELS))
 
     def codebooks_for(self, groups: int) -> int:
         """For each group, on average."""
-        codebooks = chosen_codebooks(self.bitrate, self.codebooks, groups)
-        return int(codebooks) if is_whole(codebooks) else codebooks
+        if self.bitrate is not None:
+            return codebooks_for(self.bitrate, groups)
+        return int(self.codebooks or DEFAULT_CODEBOOKS)
 
     def bits_for(self, groups: int) -> float:
         """In a frame of all the groups, on average."""
@@ -119,10 +114,14 @@ def is_whole(number: object) -> bool:
     return isinstance(number, Integral) and not isinstance(number, bool)
 
 
+def check_count(name: str, count: int, least: int = 1) -> None:
+    if not is_whole(count) or count < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {count!r}")
+
+
 def check_codebooks(codebooks: int, most: int | None = None) -> None:
     """`most` is the limit of a model or a format, once that is known."""
-    if not is_whole(codebooks) or codebooks < 1:
-        raise ValueError(f"codebooks must be a whole number, 1 or more, not {codebooks!r}")
+    check_count("codebooks", codebooks)
     if most is None and codebooks > CODEBOOK_CEILING:
         raise ValueError(
             f"no model has {codebooks} codebooks, or over {bitrate_of(CODEBOOK_CEILING):g} kbit/s"

@@ -3,7 +3,8 @@
 Nothing named here needs PyAV. Reading audio is left to `vcnac.tokens.tokeniser`.
 """
 
-from vcnac.tokens.batches import PAD, PaddedBatch, crop, delay, pad_batch, random_crop, undelay
+from vcnac.dsp.rates import PAD
+from vcnac.tokens.batches import PaddedBatch, crop, delay, pad_batch, random_crop, undelay
 from vcnac.tokens.latents import (
     LatentBatch,
     codebook_vectors,

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from vcnac.codes import Codes
 from vcnac.dsp import rates
-
-PAD = rates.PAD
+from vcnac.dsp.rates import PAD
 
 
 class PaddedBatch(NamedTuple):
@@ -25,7 +24,7 @@ def crop(codes: Codes, start: int, frames: int) -> Codes:
     length = _length(codes)
     if not rates.is_whole(start) or not 0 <= start < length:
         raise ValueError(f"start must be one of the clip's {length} frames, not {start!r}")
-    _check_frames(frames)
+    rates.check_count("frames", frames)
     tokens = codes.tokens[..., start : start + frames].clone()  # A view would keep the whole clip in memory.
     left = codes.samples - rates.sample_count(start, codes.sample_rate)
     samples = min(left, rates.sample_count(tokens.shape[-1], codes.sample_rate))
@@ -34,7 +33,7 @@ def crop(codes: Codes, start: int, frames: int) -> Codes:
 
 def random_crop(codes: Codes, frames: int, generator: torch.Generator | None = None) -> Codes:
     """`frames` frames from anywhere in the clip, or all of a shorter one."""
-    _check_frames(frames)
+    rates.check_count("frames", frames)
     starts = max(_length(codes) - frames, 0) + 1
     return crop(codes, int(torch.randint(starts, (), generator=generator)), frames)
 
@@ -93,8 +92,3 @@ def _length(codes: Codes) -> int:
     if not isinstance(codes, Codes):
         raise ValueError(f"a clip must be Codes, not {type(codes).__name__}; use Codes(tokens, layout)")
     return codes.tokens.shape[-1]
-
-
-def _check_frames(frames: int) -> None:
-    if not rates.is_whole(frames) or frames < 1:
-        raise ValueError(f"frames must be a whole number from 1, not {frames!r}")
