@@ -105,9 +105,8 @@ def _check_holds_a_folder(output: str, is_decoding: bool) -> None:
     if output == "-":
         raise ValueError("a folder cannot go to one pipe; name an output folder with -o")
     if (name := Path(output).suffix[1:].lower()) in (*FORMATS, "amb", "vcn") and not _names_a_folder(output):
-        advice = f"-o {Path(output).with_suffix('')}/" + f" --format {name}" * (
-            is_decoding and name in FORMATS
-        )
+        option = f" --format {name}" if is_decoding and name in FORMATS else ""
+        advice = f"-o {Path(output).with_suffix('')}/{option}"
         raise ValueError(f"a folder cannot go to one file; name an output folder, as in {advice}")
 
 

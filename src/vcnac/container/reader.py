@@ -25,9 +25,9 @@ class Reader:
         self._file = file
         start = read_up_to(file, len(MAGIC) + 1)
         self._preamble = preamble = parse_header(start + read_up_to(file, header_length(start) - len(start)))
-        self.header, self.version, self.extra_bytes = preamble.header, preamble.version, preamble.extra_bytes
-        self.position = preamble.header_bytes + self.extra_bytes
-        if not parse_extras(read_up_to(file, self.extra_bytes), preamble):
+        self.header, self.version = preamble.header, preamble.version
+        self.position = preamble.header_bytes + preamble.extra_bytes
+        if not parse_extras(read_up_to(file, preamble.extra_bytes), preamble):
             raise DamagedFileError(
                 f"damaged or cut off in the tags, bytes {preamble.header_bytes} to {self.position - 1}"
             )

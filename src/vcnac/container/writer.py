@@ -18,9 +18,7 @@ class Writer:
         self._frames_written = 0
         self._waiting = np.zeros(header.shape(0), np.int64)
         extras = format_extras(header)
-        self.extra_bytes = sum(len(part) + CHECKSUM_BYTES for part in extras)
-        """What the tags, details and pictures take."""
-        start = format_header(header, self.extra_bytes)
+        start = format_header(header, sum(len(part) + CHECKSUM_BYTES for part in extras))
         self._preamble = parse_header(start)
         self._emit(b"".join([start, *(sealed(part, self._preamble.seed) for part in extras)]))
 

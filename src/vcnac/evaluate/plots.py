@@ -56,9 +56,8 @@ def plot_rates(panels: list[tuple[str, Table, str]], path: Path, columns: int = 
         for (rates, values, _), style in zip(curves, styles, strict=True):
             axes.plot(rates, values, **style)
         axes.set(title=title, xlabel="kbit/s spent", ymargin=0.25)
-        axes.set(
-            ylim=axes.get_ylim()
-        )  # Before the intervals, since those of a few files would dwarf the means.
+        # Fixed before the intervals are drawn, since those of a few files would dwarf the means.
+        axes.set(ylim=axes.get_ylim())
         for (rates, values, margins), style in zip(curves, styles, strict=True):
             axes.vlines(rates, values - margins, values + margins, style["color"], alpha=0.35)
         _scale_rates(axes, np.hstack(curves)[0])

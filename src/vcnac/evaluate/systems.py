@@ -50,10 +50,8 @@ class Vcnac(System):
     ) -> None:
         self._rate = rates.Rate(bitrate, vbr=vbr)
         self._codec = vcnac.load(model, device=device)
-        if vbr:
-            self._codec.encoder(
-                rates.SAMPLE_RATE, "mono", vbr=True
-            )  # A model without it fails before any work.
+        if vbr:  # A model without a variable rate fails here, before any work.
+            self._codec.encoder(rates.SAMPLE_RATE, "mono", vbr=True)
         self.codebook_sizes = tuple(self._codec.model.config.codebook_sizes[: self._rate.codebooks_for(1)])
 
     def identity(self, source: Original) -> str:

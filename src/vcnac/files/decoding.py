@@ -115,11 +115,10 @@ def decode_file(
                 write(block)
 
     warnings += level.warnings(sum(writer.clipped_samples for writer, _ in outputs))
-    is_whole = not options.start and options.duration is None
-    size = sum(reader.position for reader in readers)
-    bitrate = (
-        8 * size * rate / samples / 1000 if is_whole else next(filter(None, (r.bitrate for r in readers)), 0)
-    )
+    if options.start or options.duration:
+        bitrate = next((reader.bitrate for reader in readers if reader.bitrate), 0)
+    else:
+        bitrate = 8 * sum(reader.position for reader in readers) * rate / samples / 1000
     return Report(layout, samples / rate, bitrate, warnings)
 
 

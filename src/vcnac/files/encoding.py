@@ -53,12 +53,12 @@ def encode_file(
     origin: SourceDigests | None = None,
 ) -> Report:
     """Encode an audio file, a pipe, or a folder of six stems. The rate is as for `Codec.encode`."""
-    source, target, live = as_path(source), as_path(target), not is_stored(as_path(source))
-    is_stems = isinstance(source, Path) and source.is_dir()
-    check_not_input([target], find_stems(source) if isinstance(source, Path) and is_stems else [source])
+    source, target = as_path(source), as_path(target)
+    live, stems = not is_stored(source), source if isinstance(source, Path) and source.is_dir() else None
+    check_not_input([target], find_stems(stems) if stems else [source])
 
     def open_reader() -> AudioReader | StemReader:
-        return StemReader(source) if isinstance(source, Path) and is_stems else AudioReader(source, options)
+        return StemReader(stems) if stems else AudioReader(source, options)
 
     with open_reader() as reader:
         encoder, step = open_encoder(codec, reader, Rate(bitrate, codebooks, vbr), effort, live)
@@ -94,9 +94,8 @@ def open_encoder(
 ) -> tuple["StreamEncoder", float]:
     """An encoder for the reader's audio, and the seconds to give it at a time."""
     step, gather = (PIPE_STEP_SECONDS, 1) if live else file_steps(codec, reader.layout)
-    return codec.encoder(
-        reader.sample_rate, reader.layout, effort=effort, gather=gather, **asdict(rate)
-    ), step
+    encoder = codec.encoder(reader.sample_rate, reader.layout, effort=effort, gather=gather, **asdict(rate))
+    return encoder, step
 
 
 def encode_in_steps(

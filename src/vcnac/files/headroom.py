@@ -38,9 +38,8 @@ class OutputLevel:
         """Float samples hold the codec's overshoot unharmed, but a player would clip a downmix's."""
         if not (self._clips or self._is_downmix):
             return blocks
-        peak = (
-            self._worst_gain if self._clips and self._is_downmix else 1
-        )  # A pipe cannot wait for the true one.
+        # A pipe cannot wait for the true peak, and assumes this one.
+        peak = self._worst_gain if self._clips and self._is_downmix else 1
         if isinstance(target, Path):
             # Beside the output, because the system's temporary folder may live in memory.
             folder = target.parent if is_stored(target) else None

@@ -131,10 +131,9 @@ def run_in_turn(batches: Iterable[CodingBatch], size: int, device: torch.device)
             finish(filling)
             with exact_turn_on_gpu(), closing(chunk.after):
                 result = chunk.compute(given.to(device, non_blocking=pinned))
+                on_host = torch.empty(result.shape, dtype=result.dtype, device="cpu", pin_memory=pinned)
                 # This copy waits for the device, so no buffer is reused too soon.
-                result = torch.empty(result.shape, dtype=result.dtype, device="cpu", pin_memory=pinned).copy_(
-                    result
-                )
+                result = on_host.copy_(result)
             finish(delivering)
             delivering = host.start(chunk.batch.deliver(result.numpy(), chunk.frames))
         finish(delivering)

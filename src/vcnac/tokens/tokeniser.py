@@ -117,11 +117,11 @@ def _encode_all(
     codec: Codec, corpus: Path, sources: list[FileVersion], settings: Settings, warn: Warn
 ) -> Iterator[tuple[list[tuple[FileVersion, Codes]], list[Failure]]]:
     for batch in read_batches(corpus, sources, settings.reading):
-        for path, warnings in [(clip.source.path, clip.warnings) for clip in batch.clips]:
-            for warning in warnings:
-                warn(corpus / path, warning)
+        for clip in batch.clips:
+            for warning in clip.warnings:
+                warn(corpus / clip.source.path, warning)
         yield _encode_clips(codec, batch.clips, settings), batch.failures
-        batch.clips.clear()
+        batch.clips.clear()  # Frees their audio while the long files are coded.
         for source in batch.long:
             try:
                 codes, warnings = _encode_long(codec, corpus / source.path, settings)
