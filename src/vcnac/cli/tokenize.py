@@ -9,7 +9,6 @@ from typer import Argument, Exit, Option
 from vcnac.cli.messages import advising, say, warn
 from vcnac.cli.options import (
     EFFORT_HELP,
-    Bitrate,
     Codebooks,
     Device,
     Downmix,
@@ -18,13 +17,15 @@ from vcnac.cli.options import (
     SourceLayout,
     Vbr,
 )
-from vcnac.dsp.rates import DEFAULT_EFFORT, chosen_codebooks
+from vcnac.dsp.rates import DEFAULT_EFFORT, Rate
 
 
 def tokenize(
     corpus: Annotated[Path, Argument(metavar="DIR", help="A folder of audio, at any depth.")],
     store: Annotated[Path, Option("--output", "-o", metavar="STORE", help="The folder of Parquet shards.")],
-    bitrate: Bitrate = None,
+    bitrate: Annotated[
+        float | None, Option(metavar="KBPS", help="kbit/s, for each group of channels.  [default: 7.85]")
+    ] = None,
     codebooks: Codebooks = None,
     vbr: Vbr = False,
     effort: Annotated[
@@ -53,7 +54,7 @@ def tokenize(
     vcnac tokenize audio/ -o store/
     torchrun --nproc-per-node 8 -m vcnac tokenize audio/ -o store/
     """
-    codebooks = codebooks if bitrate is None else chosen_codebooks(bitrate, codebooks)
+    codebooks = codebooks if bitrate is None else Rate(bitrate, codebooks).codebooks_for(1)
 
     from tqdm import tqdm
 
