@@ -12,7 +12,7 @@ def decode(
     sources: Annotated[list[Path], Argument(metavar="IN...", help=".vcn files, folders, or - for stdin.")],
     output: Output = None,
     layout: Annotated[
-        str | None, Option(metavar="NAME", help="mono, stereo or 5.1.  [default: the source's]")
+        str | None, Option(metavar="NAME", help="Such as mono, stereo or 5.1.  [default: the source's]")
     ] = None,
     sample_rate: Annotated[int | None, Option(metavar="HZ", help="[default: the source's]")] = None,
     file_format: Annotated[

@@ -221,8 +221,9 @@ class DetailCodebooks(nn.Module):
         slots, by_stage = steps.rate.shape[-1], tokens.flatten(0, 1).T
         rows, column = self.rows[:, by_stage // (2 * self.size), None], by_stage % (2 * self.size)
         if self.flips is not None:
-            flips = self.flips.long()[:, column, None]
-            rows = rows * (1 - 2 * ((flips.cumsum(1) - flips) % 2))
+            # Each flip is half a turn. Integer remainders would take several times as long.
+            turns = (self.flips * math.pi)[:, column, None]
+            rows = rows * (turns.cumsum(1) - turns).cos()
         columns = self.columns[column, :slots]
         if sent is not None:
             columns = columns * sent.flatten(0, 1).T[..., None]
