@@ -4,6 +4,7 @@ python benchmarks/results.py AUDIO CACHE [MODEL ...]
 
 docs/results.md lists the folders in AUDIO. CACHE keeps each score, so a rerun does only what is new. A MODEL
 is a name or a path, and the others are compared with the first. By default they are the shipped ones.
+The page gets the scores at a few rates, and all are printed.
 """
 
 import re
@@ -31,6 +32,7 @@ TABLES = [  # The sets that share a table, and what Opus is asked for on them.
     ({"music": "Stereo music", "effects": "Effects", "hard": "Hard sounds"}, (8, 12, 16, 20, 24, 32, 48, 96)),
     ({"dialogue": "5.1 dialogue", "surround": "5.1 film"}, (16, 24, 32, 48, 64, 96)),
 ]
+OUR_RATES_SHOWN, OPUS_RATES_SHOWN = (4, 7.85, 24, 48, 96), (12, 16, 24, 48, 96)
 TITLES = {name: title for titles, _ in TABLES for name, title in titles.items()}
 SPEECH_SETS = ("speech16", "speech48", "dialogue")
 GENERAL_METRICS, SPEECH_METRICS = ("si_sdr", "zimtohrli"), ("pesq", "distill_mos")
@@ -80,10 +82,9 @@ def scores_cell(group: FileGroup, system: Choice) -> str:
     return f"{' / '.join(figures)} at {group.tables[0].means[system]['bitrate'].value:.1f}"
 
 
-def scores_table(groups: dict[str, FileGroup]) -> str:
-    systems = sorted(
-        next(iter(groups.values())).tables[0].means, key=lambda s: (not s.where, s.where, s.bitrate)
-    )
+def scores_table(groups: dict[str, FileGroup], shown: list[Choice] | None = None) -> str:
+    measured = next(iter(groups.values())).tables[0].means
+    systems = [system for system in shown or measured if system in measured]
     rows = [[label(system), *(scores_cell(group, system) for group in groups.values())] for system in systems]
     return markdown_table(["Asked for, kbit/s", *map(TITLES.get, groups)], rows)
 
@@ -122,10 +123,17 @@ def main(audio: str, cache: str, *models: str) -> None:
     equal_rates = [equal_rates_table(groups, peer) for peer in reversed(groups["music"].peers)]
     ids = (f"{Path(model).stem} is `{codec.model_id}`" for model, codec in codecs.items())
     packages = (f"{name} {version(name)}" for name in ("av", "distillmos", "pesq", "zimtohrli"))
+    shown = [
+        *(Choice("vcnac", rate, ours[0].where) for rate in OUR_RATES_SHOWN),
+        *(Choice("vcnac", OUR_RATES[0], model) for model in list(codecs)[1:]),
+        *(Choice("opus", rate) for rate in OPUS_RATES_SHOWN),
+    ]
+    tables = [{name: groups[name] for name in titles} for titles, _ in TABLES]
+    print(*map(scores_table, tables), sep="\n\n")
     parts = {
         "opus": equal_rates[0],
         "equal-rates": "\n\n".join(equal_rates),
-        "scores": "\n\n".join(scores_table({name: groups[name] for name in titles}) for titles, _ in TABLES),
+        "scores": "\n\n".join(scores_table(table, shown) for table in tables),
         "setup": f"Model {'; '.join(ids)}. Packages: {', '.join(packages)}.",
     }
     for page in ("README.md", "docs/results.md"):
