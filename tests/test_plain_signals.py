@@ -74,12 +74,7 @@ def test_an_offset_under_quiet_speech_costs_little(codec):
 
 
 @pytest.mark.parametrize(
-    ("voice_dbfs", "most_db"),
-    [
-        (-22.5, 3),
-        pytest.param(0, 6, marks=pytest.mark.xfail(strict=True, reason="the model card lists this")),
-    ],
-    ids=["pauses and soft words", "loud words"],
+    ("voice_dbfs", "most_db"), [(-22.5, 3), (0, 6)], ids=["pauses and soft words", "loud words"]
 )
 def test_a_speaker_s_room_tone_stays_under_another_s_voice(codec, voice_dbfs, most_db):
     """In each fifth of a second in which the voice is under `voice_dbfs`."""

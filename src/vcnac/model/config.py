@@ -83,9 +83,6 @@ class ClosedLoopConfig:
     """In deviations. A round that moves a coefficient further may not have reached it."""
     groups: Annotated[int, Meta(ge=1, le=8)] = 4
     """Interleaved groups of bins. Each has its own tokens, which keeps the search cheap at high rates."""
-    grouped_masking_exponent: Annotated[float, Meta(ge=0, le=1)] = 0.7
-    grouped_masking_tilt: Annotated[float, Meta(ge=-4, le=4)] = 2.1
-    """By the grouped rounds the loud bands are clean, and the ear misses most in the quiet ones."""
     horizon: Annotated[int, Meta(ge=1, le=100)] = 3
     """A round allocates the bits of up to this many times its tokens, and spends its share of them."""
     max_peaks: Annotated[int, Meta(ge=1, le=8)] = 6

@@ -14,7 +14,7 @@ from vcnac.model.spectral.header import Level
 from vcnac.model.spectral.transforms import BINS, CELL_HOP, lapped_window
 from vcnac.model.state import StreamingState
 
-MOST_BOOST = 3
+MOST_BOOST = 2
 """In power. A frame that lacks more has lost a sound, and the rest should not make up for it."""
 BOOST_TOKENS = 16
 """With fewer, so much of a frame is a guess that it scores better left quiet."""

@@ -92,10 +92,6 @@ class ClosedLoopModel(SpectralModel):
         self.speaker_labels = nn.ModuleDict({"2": stereo, "6": surround})
         """A bit for each speaker that sounds, in the last envelope token."""
         self.masking = MaskingRule(config, config.coded_bins)
-        flatter = replace(
-            config, masking_exponent=loop.grouped_masking_exponent, masking_tilt=loop.grouped_masking_tilt
-        )
-        self.grouped_masking = MaskingRule(flatter, config.coded_bins)
         self.embed_plan = nn.Parameter(torch.zeros(config.width))
 
         most = [
@@ -325,6 +321,8 @@ class ClosedLoopModel(SpectralModel):
 
         posterior, hidden = Posterior.before_detail(prior, bins), prior.hidden
         target = None if envelopes.target is None else envelopes.target[..., 0, :, :bins]
+        # A peak is heard wherever it lies.
+        emphasis = -envelopes.at_peaks * self.masking.bands.spread(self.masking.bias(hidden.shape[1]))
         rounds: list[Round] = []
         for number, limit in enumerate(most):
             if number >= whole and not limit:
@@ -332,15 +330,11 @@ class ClosedLoopModel(SpectralModel):
                 break
             if 0 < number < whole:
                 posterior, hidden = self._refined(number - 1, posterior, hidden, guide, state)
-            kind, masking, place = (
-                (self.whole_rounds, self.masking, number)
-                if number < whole
-                else (self.grouped_rounds, self.grouped_masking, number - whole)
+            kind, place = (
+                (self.whole_rounds, number) if number < whole else (self.grouped_rounds, number - whole)
             )
-            if not place:  # A peak is heard wherever it lies.
-                emphasis = -envelopes.at_peaks * masking.bands.spread(masking.bias(hidden.shape[1]))
             with torch.no_grad():
-                log_weight = masking(posterior.mean, posterior.log_variance) + emphasis
+                log_weight = self.masking(posterior.mean, posterior.log_variance) + emphasis
                 error = None if target is None else target - posterior.mean
                 budget = Budget(
                     place, tokens[..., number], planned[..., number], limit, [] if number else allowed
