@@ -73,12 +73,11 @@ def test_an_offset_under_quiet_speech_costs_little(codec):
     assert mean_pesq(0.05) > mean_pesq(0) - 0.15
 
 
-@pytest.mark.parametrize(
-    ("voice_dbfs", "most_db"), [(-22.5, 3), (0, 6)], ids=["pauses and soft words", "loud words"]
-)
-def test_a_speaker_s_room_tone_stays_under_another_s_voice(codec, voice_dbfs, most_db):
-    """In each fifth of a second in which the voice is under `voice_dbfs`."""
+def test_a_speaker_s_room_tone_stays_under_another_s_voice(codec):
+    """In each fifth of a second, and more closely in pauses and soft words."""
     audio = np.zeros((6, 2 * RATE))
     audio[2], audio[4] = speech()[0], np.random.default_rng(0).normal(0, 1e-3, 2 * RATE)
     levels = decibels(round_trip(codec, audio)[4].reshape(10, -1), 1)
-    assert np.abs(levels + 60)[decibels(audio[2].reshape(10, -1), 1) < voice_dbfs].max() < most_db
+    errors, is_soft = np.abs(levels + 60), decibels(audio[2].reshape(10, -1), 1) < -22.5
+    assert errors.max() < 6
+    assert errors[is_soft].max() < 3
