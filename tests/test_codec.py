@@ -155,6 +155,7 @@ def test_wrong_codes_are_named(tokens, options, message):
         vcnac.Codes(tokens, **{"layout": "mono"} | options)
 
 
-def test_a_wrong_device_is_named(tiny_model):
-    with pytest.raises(ValueError, match="abacus"):
-        vcnac.load(tiny_model, device="abacus")
+@pytest.mark.parametrize("device", ["abacus", "meta"])
+def test_a_wrong_device_is_named(tiny_model, device):
+    with pytest.raises(ValueError, match=f"cannot use the device '{device}'"):
+        vcnac.load(tiny_model, device=device)

@@ -17,9 +17,11 @@ def usable_device(name: str | torch.device | None) -> torch.device:
     """The named device, or without a name a CUDA GPU if there is one."""
     name = name or default_device()
     try:
-        return torch.zeros(1, device=name).device
+        probe = torch.zeros(1, device=name)
+        probe.cpu()  # "meta" makes tensors, but they hold no values
     except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
         raise ValueError(f"cannot use the device {str(name)!r}: {str(error).splitlines()[0]}") from error
+    return probe.device
 
 
 @contextmanager
