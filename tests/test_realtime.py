@@ -8,6 +8,7 @@ from sounds import RATE, clip, speech
 import vcnac
 from vcnac.dsp.rates import FRAME_SAMPLES
 from vcnac.realtime import traced
+from vcnac.tokens import encode_latents
 
 CASES = {"v2": ("mono", 1, 1, [26, 9, 1]), "v1": ("stereo", 2, 2, [26] * 3)}
 """The layout, its channels, `gather`, and each stream's codebooks."""
@@ -75,6 +76,13 @@ def test_it_is_still_the_whole_codec(case):
     for audio, effort in (clip(channels)[:, : gather * FRAME_SAMPLES], 4), (speech(0.2), 1):
         found, wanted = (codec.encode(audio, RATE, effort=effort) for codec in (fast, plain))
         assert found.tokens.equal(wanted.tokens) and found.model == wanted.model
+
+
+def test_it_gives_latents_for_a_clip_of_the_traced_length(case):
+    plain, fast, _, channels, gather, _ = case
+    audio = clip(channels)[None, :, : gather * FRAME_SAMPLES]
+    found, wanted = (encode_latents(codec, audio, RATE) for codec in (fast, plain))
+    assert found.tokens.equal(wanted.tokens) and found.latent.equal(wanted.latent)
 
 
 @pytest.mark.parametrize("wrong", [{"layout": "moon"}, {"codebooks": 500}, {"codebooks": 2.5}, {"gather": 0}])

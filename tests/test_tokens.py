@@ -5,7 +5,6 @@ import pickle
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
@@ -20,7 +19,6 @@ import vcnac
 from vcnac import Codes, tokens
 from vcnac.model.config import ModelConfig
 from vcnac.model.shipped import SHIPPED
-from vcnac.model.state import StreamingState
 from vcnac.model.waveform import WaveformModel
 from vcnac.tokens import shards, writer
 
@@ -239,20 +237,6 @@ def test_the_latents_are_the_quantisers_input_and_output(codec, channels):
     same = (entries == found[0].T).all(0)
     assert same.float().mean() > 0.95
     assert torch.allclose(tokens.quantised_latent(codec, codes)[same], quantised[0, same], atol=1e-4)
-
-
-def test_the_continuous_latent_takes_no_audio_from_other_threads(codec, monkeypatch):
-    audio, encode = clip(1, 0.3), codec.model.encode
-    alone = tokens.continuous_latent(codec, audio, RATE)
-
-    def interrupted(*arguments):
-        found = encode(*arguments)
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(encode, torch.ones(1, 2, 2880), 1, StreamingState()).result()
-        return found
-
-    monkeypatch.setattr(codec.model, "encode", interrupted)
-    assert torch.equal(tokens.continuous_latent(codec, audio, RATE), alone)
 
 
 def test_vectors_exist_for_the_quantisers_stages_only(codec):

@@ -91,6 +91,9 @@ class _TracedModel(Model):
         counts = torch.full((len(audio), self._frames), codebooks) if counts is None else counts
         return graph(audio, state, counts)[..., :codebooks]
 
+    def encode_latent(self, audio: Tensor, state: StreamingState) -> tuple[Tensor, Tensor]:
+        return self.plain.encode_latent(audio, state)
+
     def decode(
         self,
         tokens: Tensor,

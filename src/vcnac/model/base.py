@@ -53,6 +53,10 @@ class Model(nn.Module, ABC):
         """
 
     @abstractmethod
+    def encode_latent(self, audio: Tensor, state: StreamingState) -> tuple[Tensor, Tensor]:
+        """As `encode`, as far as the RVQ: its tokens, and the latent [batch, frames, width] that it got."""
+
+    @abstractmethod
     def decode(
         self,
         tokens: Tensor,

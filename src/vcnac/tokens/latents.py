@@ -4,7 +4,6 @@ Only the stages of the residual quantiser have them: every codebook of the wavef
 first `guide_tokens` of the default model. What its later tokens add depends on the tokens before them.
 """
 
-import threading
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
@@ -18,7 +17,7 @@ from vcnac.codes import Codes, as_integers, check_entries
 from vcnac.dsp.rates import PAD, SAMPLE_RATE, check_sample_rate
 from vcnac.dsp.samples import as_samples
 from vcnac.layouts import Layout, layout_of
-from vcnac.model.rvq import ResidualQuantiser, Stage
+from vcnac.model.rvq import Stage
 from vcnac.model.skeleton import Skeleton
 from vcnac.model.state import StreamingState
 from vcnac.runtime.padded import Lengths, PaddedAudio, map_frames
@@ -94,14 +93,12 @@ def continuous_latent(
 
 def _encoded(codec: Codec, audio: PaddedAudio, finish: Callable[[Tensor], Tensor]) -> LatentBatch:
     """The tokens, and what `finish` makes of the quantiser's input."""
-    codebooks, seen = len(_stages(codec)), threading.local()  # Other threads' audio passes the hook too.
 
     def encode(chunk: Tensor, state: StreamingState) -> Tensor:
-        tokens = codec.model.encode(chunk, codebooks, state)
-        return torch.cat([tokens, finish(seen.latent)], -1)  # A float holds any token exactly.
+        tokens, latent = codec.model.encode_latent(chunk, state)
+        return torch.cat([tokens, finish(latent)], -1)  # A float holds any token exactly.
 
-    with _quantiser(codec).register_forward_pre_hook(lambda _, inputs: setattr(seen, "latent", inputs[0])):
-        tokens, latent = map_frames(codec.model, audio, encode).tensor_split([codebooks], 1)
+    tokens, latent = map_frames(codec.model, audio, encode).tensor_split([len(_stages(codec))], 1)
     return LatentBatch(tokens.long(), latent.where(tokens[:, :1] != PAD, 0).mT.contiguous())
 
 
@@ -111,8 +108,4 @@ def _vectors(stage: Stage, tokens: Tensor) -> Tensor:
 
 
 def _stages(codec: Codec) -> list[Stage]:
-    return cast(list[Stage], list(_quantiser(codec).stages))
-
-
-def _quantiser(codec: Codec) -> ResidualQuantiser:
-    return cast(Skeleton, codec.model.skeleton).quantiser
+    return cast(list[Stage], list(cast(Skeleton, codec.model.skeleton).quantiser.stages))

@@ -37,6 +37,8 @@ class Analysis:
 
     tokens: Tensor
     """The guide's."""
+    latent: Tensor
+    """Before it is quantised."""
     guide: Guide
     spectrum: Tensor
     """MDCT and MDST of the speakers, divided by the level."""
@@ -80,6 +82,10 @@ class SpectralModel(Model):
         blocks = self.config.stream_blocks + refiners + 1
         return max(LEVEL_CONTEXT, self.skeleton.context_frames) + blocks * CausalBlock.LAGS + refiners + 2
 
+    def encode_latent(self, audio: Tensor, state: StreamingState) -> tuple[Tensor, Tensor]:
+        analysis = self.encode_guide(audio, self.config.guide_tokens, state)
+        return analysis.tokens, analysis.latent
+
     def encode_guide(
         self, audio: Tensor, codebooks: int, state: StreamingState, counts: Tensor | None = None
     ) -> Analysis:
@@ -93,13 +99,13 @@ class SpectralModel(Model):
         ripple = self.stream_encoder.ripple(audio, level)
 
         branches = self.stream_encoder(spectrum, speaker_power, ripple, level, state.of("stream_encoder"))
-        tokens, latent, vq_losses = self.skeleton.quantiser(
-            self.skeleton.fuse(branches, state), codebooks, counts
-        )
+        latent = self.skeleton.fuse(branches, state)
+        tokens, quantised, vq_losses = self.skeleton.quantiser(latent, codebooks, counts)
         first = (level_index * config.focus_places + place) * config.first_stage_entries + tokens[..., 0]
         tokens = torch.cat([first[..., None], tokens[..., 1:]], -1)
-        guide = Guide(level, focus, latent, self.prior(latent, audio.shape[1], level, focus, state), lost_for)
-        return Analysis(tokens, guide, spectrum, speaker_power, ripple, vq_losses)
+        prior = self.prior(quantised, audio.shape[1], level, focus, state)
+        guide = Guide(level, focus, quantised, prior, lost_for)
+        return Analysis(tokens, latent, guide, spectrum, speaker_power, ripple, vq_losses)
 
     def decode_guide(
         self,

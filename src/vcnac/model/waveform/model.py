@@ -46,10 +46,13 @@ class WaveformModel(Model):
         beam: int = 1,
         counts: Tensor | None = None,
     ) -> Tensor:
-        branches = self.analyse(audio)[:, :, REACH_FRAMES:-REACH_FRAMES]
-        tokens = self.skeleton.quantiser(self.skeleton.fuse(branches, state), codebooks)[0]
+        return self.encode_latent(audio, state)[0][..., :codebooks]
+
+    def encode_latent(self, audio: Tensor, state: StreamingState) -> tuple[Tensor, Tensor]:
+        latent = self.skeleton.fuse(self.analyse(audio)[:, :, REACH_FRAMES:-REACH_FRAMES], state)
+        tokens = self.skeleton.quantiser(latent, self.max_codebooks)[0]
         frames = audio[..., self.margin : -self.margin].unflatten(-1, (-1, FRAME_SAMPLES))
-        return tokens * frames.any(-1).any(1)[..., None]
+        return tokens * frames.any(-1).any(1)[..., None], latent
 
     def decode(
         self,

@@ -125,6 +125,9 @@ class ClosedLoopModel(SpectralModel):
     ) -> Tensor:
         return self.analyse(audio, codebooks, state, beam, counts)[0].tokens
 
+    def encode_latent(self, audio: Tensor, state: StreamingState) -> tuple[Tensor, Tensor]:
+        return super().encode_latent(without_offset(audio, state.of("offset")), state)
+
     def analyse(
         self,
         audio: Tensor,
