@@ -257,6 +257,6 @@ def test_a_second_pass_brings_the_bands_nearer_to_their_gains(model):
 def test_the_gains_prediction_learns_little_from_what_their_tokens_put_right(model):
     def pull(codebooks):
         _, result = model.analyse(chunk(1), codebooks, StreamingState())
-        return torch.autograd.grad(result.log_gain[..., 36:].sum(), model.shaper.head.bias)[0].sum()
+        return torch.autograd.grad(result.shaping.log_gain[..., 36:].sum(), model.shaper.head.bias)[0].sum()
 
     assert 0 < pull(427) < pull(8) / 2

@@ -97,7 +97,7 @@ def _closed_loop(model: ClosedLoopModel, audio: Tensor, codebooks: int, batch: T
     }
     if batch.guide_only:
         return encoding, None, terms
-    gains = result.gain_errors
+    gains = result.shaping.errors
     assert gains
     # Errors far below any water level cost nothing to code, however wrong their variance.
     nll = _gaussian_nll(gains.error, (gains.log_variance.exp() + FINEST_GAIN).log(), FINEST_GAIN)

@@ -45,6 +45,20 @@ could not mend the gaps between tones without shifting the tones."""
 
 
 @dataclass
+class Unshaped:
+    """What the stages before the shaper know of a chunk's frames."""
+
+    hidden: Tensor
+    ripple: Tensor
+    """The prior's."""
+    openness: Tensor
+    at_peaks: Tensor
+    level: Level
+    audible: Tensor
+    """[batch, channels, frames]"""
+
+
+@dataclass
 class GainErrors:
     """[batch, channels, frames, CELLS, bands]: the log power that the predicted gains missed, transformed."""
 
@@ -53,6 +67,16 @@ class GainErrors:
     """As predicted."""
     live: Tensor
     """0 where a whole pair is silent."""
+
+
+@dataclass
+class Shaping:
+    """A short-time spectrum, and the log gain of each of its cells. Only the encoder has the `errors`."""
+
+    spectrum: Tensor
+    log_gain: Tensor
+    hidden: Tensor
+    errors: GainErrors | None
 
 
 class CodedShaper(Shaper):
@@ -104,54 +128,39 @@ class CodedShaper(Shaper):
     def forward(
         self,
         audio: Tensor,
-        hidden: Tensor,
-        prior_ripple: Tensor,
-        openness: Tensor,
-        at_peaks: Tensor,
-        level: Level,
-        audible: Tensor,
+        given: Unshaped,
         coder: FrameTokens,
         planned: Tensor,
         stages: int,
         state: StreamingState,
         source: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor, Tensor, GainErrors | None]:
-        """The short-time spectrum, its log gains and the last hidden layer. Errors need the `source`."""
-        spectrum, power = self.cells(audio, level, state.of("input"))
-        log_openness = (openness + 1e-3).log()
-        hidden = hidden + self.embed_openness(rotate(log_openness / 2 + 0.5).flatten(-2))
-        log_gain, hidden, _ = self.predict(power, hidden, prior_ripple, state)
+    ) -> Shaping:
+        """A frame has about `planned` gain tokens, and at most `stages`. The encoder has the `source`."""
+        spectrum, power = self.cells(audio, given.level, state.of("input"))
+        log_openness = (given.openness + 1e-3).log()
+        hidden = given.hidden + self.embed_openness(rotate(log_openness / 2 + 0.5).flatten(-2))
+        log_gain, hidden, _ = self.predict(power, hidden, given.ripple, state)
         doubt = self.doubt(rotate(hidden)).unflatten(-1, (CELLS, -1))
-        audible = audible[..., None, None]
+        audible, planned = given.audible[..., None, None], per_frame(planned.clamp(min=1))
 
         with torch.autocast(audio.device.type, enabled=False):
-            peaks, tonal, reach = self._reach(at_peaks, openness)
-            # A peak is a sound that the networks do not know, so only the tokens may change its level.
+            peaks, tonal, reach = self._reach(given.at_peaks, given.openness)
             dips = ((power + QUIET).log() @ self.dips).clamp(-2, 2)
+            # A peak is a sound that the networks do not know, so only the tokens may change its level.
             log_gain = (log_gain + QUICK * self.smoothing * dips) * (reach * (1 - peaks))
             shaped, basis = power * exp(log_gain.detach(), 2), self._basis()
             steady, by_coefficient = shaped.mean(-2, keepdim=True), basis.detach().square().T
             log_variance = self._log_variance(doubt, log_openness, power, steady, by_coefficient)
-
             live = left_right_mean(audible)
-            loudness = left_right_mean((steady + QUIET).log()) @ by_coefficient
-            importance = log_variance.detach() + self.loop.gain_loudness * loudness + 20 * (live.ceil() - 1)
-            planned = per_frame(planned.clamp(min=1))
-            rate, _ = allocate_bits(_as_subframes(importance), planned, self.config, self.loop.gain_nats)
+            rate = self._rate(log_variance, steady, by_coefficient, live, planned)
 
             made_up: Tensor | float = 0.0
             errors = error = None
             if source is not None:
                 if log_gain.requires_grad:
-                    # The tokens make up for a share of any change in the prediction. Unless its gradient
-                    # knows that, it drifts, and they are spent on bringing it back.
-                    coded = 1 - exp(rate * per_frame(coder.left), -2).view_as(log_variance)
-                    change = 2 * (log_gain - log_gain.detach()) * shaped / (shaped + QUIET) * audible
-                    made_up = coded * self._transformed(change, basis.detach())
-                wanted = self.cells(source, level, state.of("source"))[1] + QUIET
-                blocks = left_right_mean(wanted.mean(-2, keepdim=True)) @ self.block_mean
-                gaps = blocks * (GAP_SHARE * tonal / planned)
-                missed = ((wanted + gaps) / (shaped + QUIET + gaps)).log() * audible
+                    made_up = self._made_up(log_gain, shaped, audible, rate * per_frame(coder.left), basis)
+                wanted = self.cells(source, given.level, state.of("source"))[1] + QUIET
+                missed = self._missed(wanted, shaped, GAP_SHARE * tonal / planned) * audible
                 errors = GainErrors(self._transformed(missed, basis) - made_up, log_variance, live)
                 uncoded = errors.error * exp(rate * planned, -2).view_as(log_variance)
                 error = _as_subframes(errors.error + self._towards_loud_cells(uncoded, wanted, basis))
@@ -162,7 +171,7 @@ class CodedShaper(Shaper):
             correction = self._as_cells(sent, basis.detach())
             # A silent frame's first cells hold the end of the sound before it, which must pass as it is.
             log_gain = ((log_gain + correction * reach / 2) * audible).clamp(-8, 6)
-        return spectrum, log_gain, hidden, errors
+        return Shaping(spectrum, log_gain, hidden, errors)
 
     def settled(self, spectrum: Tensor, log_gain: Tensor, state: StreamingState) -> Tensor:
         """The audio under these gains. Bands overlap, so a second pass mends what each did to the next."""
@@ -191,6 +200,30 @@ class CodedShaper(Shaper):
         ]
         sloped = (torch.stack(features, -3) @ by_coefficient * self.doubt_slopes).sum(-3)
         return (2 * doubt + 2 * QUICK * sloped - 1).clamp(-10, 7)
+
+    def _rate(
+        self, log_variance: Tensor, steady: Tensor, by_coefficient: Tensor, live: Tensor, planned: Tensor
+    ) -> Tensor:
+        """The nats that each token spends on each transformed error. Loud bands count a little more."""
+        loudness = left_right_mean((steady + QUIET).log()) @ by_coefficient
+        importance = log_variance.detach() + self.loop.gain_loudness * loudness + 20 * (live.ceil() - 1)
+        return allocate_bits(_as_subframes(importance), planned, self.config, self.loop.gain_nats)[0]
+
+    def _made_up(
+        self, log_gain: Tensor, shaped: Tensor, audible: Tensor, nats: Tensor, basis: Tensor
+    ) -> Tensor:
+        """Zero, with the gradient of how far the tokens would make up for a change in the prediction.
+
+        Without that the prediction drifts in training, and the tokens are spent on bringing it back.
+        """
+        coded = 1 - exp(nats, -2).view_as(log_gain)
+        change = 2 * (log_gain - log_gain.detach()) * shaped / (shaped + QUIET) * audible
+        return coded * self._transformed(change, basis.detach())
+
+    def _missed(self, wanted: Tensor, shaped: Tensor, gap_share: Tensor) -> Tensor:
+        """The log power that each cell lacks, which fades under `gap_share` of its block's power."""
+        gaps = left_right_mean(wanted.mean(-2, keepdim=True)) @ self.block_mean * gap_share
+        return ((wanted + gaps) / (shaped + QUIET + gaps)).log()
 
     @torch.no_grad()
     def _towards_loud_cells(self, uncoded: Tensor, wanted: Tensor, basis: Tensor) -> Tensor:

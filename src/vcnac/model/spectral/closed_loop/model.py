@@ -13,16 +13,10 @@ from vcnac.dsp.rates import DEFAULT_CODEBOOKS
 from vcnac.dsp.samples import MAX_PEAK
 from vcnac.model.config import ModelConfig
 from vcnac.model.spectral.closed_loop.attacks import Attacks
-from vcnac.model.spectral.closed_loop.gains import CodedShaper, GainErrors
+from vcnac.model.spectral.closed_loop.gains import CodedShaper, Shaping, Unshaped
 from vcnac.model.spectral.closed_loop.limiter import Limiter
 from vcnac.model.spectral.closed_loop.peaks import Peaks
-from vcnac.model.spectral.closed_loop.plans import (
-    LAYOUT_NUMBERS,
-    FrameTokens,
-    Labels,
-    Plans,
-    per_frame,
-)
+from vcnac.model.spectral.closed_loop.plans import LAYOUT_NUMBERS, FrameTokens, Labels, Plans, per_frame
 from vcnac.model.spectral.closed_loop.post_filter import PostFilter, Unfiltered
 from vcnac.model.spectral.closed_loop.pulses import Pitch
 from vcnac.model.spectral.closed_loop.rounds import Budget, GroupedRounds, WholeRounds
@@ -40,6 +34,16 @@ SILENT_SPEAKER = 1e-8
 """Power relative to the frame's level."""
 TOKENS_TO_SPARE = 10
 """With no more than this after the guide's, an attack token costs more than it mends."""
+
+
+@dataclass
+class Source:
+    """What only the encoder has."""
+
+    audio: Tensor
+    analysis: Analysis
+    plan: Tensor
+    """[batch, frames]: the one that it chose."""
 
 
 @dataclass
@@ -65,16 +69,14 @@ class Envelopes:
 
 @dataclass
 class Pass:
-    """One pass over a chunk's tokens. The post-filter's input is `spectrum` under `log_gain`."""
+    """One pass over a chunk's tokens. What each stage left, up to the post-filter."""
 
     guide: Guide
-    spectrum: Tensor
-    log_gain: Tensor
-    unfiltered: Unfiltered
     envelopes: Envelopes
     second_envelope_error: Tensor | None
     rounds: list[Round]
-    gain_errors: GainErrors | None
+    shaping: Shaping
+    unfiltered: Unfiltered
 
 
 class ClosedLoopModel(SpectralModel):
@@ -143,7 +145,7 @@ class ClosedLoopModel(SpectralModel):
         plans = self.plans.up_to(codebooks)[-1 if counts is None and planned is None else 0 :]
         coder = self._coder(F.pad(analysis.tokens, (0, codebooks - analysis.tokens.shape[-1])), counts, beam)
         plan = self.plans.chosen(coder.counts if planned is None else planned)
-        result = self._code(analysis.guide, coder, plans, state, analysis, plan, audio)
+        result = self._code(analysis.guide, coder, plans, state, Source(audio, analysis, plan))
         target, error = result.envelopes.target, result.envelopes.error
         assert target is not None and error is not None
         return Encoding(coder.tokens, analysis, target, error, result.rounds), result
@@ -174,7 +176,7 @@ class ClosedLoopModel(SpectralModel):
         )
 
     def synthesise(self, result: Pass, state: StreamingState) -> tuple[Tensor, Pitch]:
-        audio = self.shaper.settled(result.spectrum, result.log_gain, state.of("shaper"))
+        audio = self.shaper.settled(result.shaping.spectrum, result.shaping.log_gain, state.of("shaper"))
         attacks, level = result.envelopes.attacks, result.guide.level
         limit = self.limiter(audio, level, result.unfiltered.counts, state.of("limiter"))
         audio, pitch = self.post_filter(audio, result.unfiltered, state.of("post_filter"))
@@ -192,35 +194,19 @@ class ClosedLoopModel(SpectralModel):
         coder: FrameTokens,
         plans: Sequence[int] | None,
         state: StreamingState,
-        analysis: Analysis | None = None,
-        plan: Tensor | None = None,
-        audio: Tensor | None = None,
+        source: Source | None = None,
     ) -> Pass:
-        """Every token after the guide's. Only the encoder has the last three arguments."""
-        envelopes = self._code_envelopes(guide.prior, coder, state, analysis, audio)
+        """Every token after the guide's. The encoder finds them from the `source`; the decoder reads them."""
+        envelopes = self._code_envelopes(guide.prior, coder, state, source)
         level, channels = guide.level, envelopes.active.shape[1]
-        # The next token names the plan. Without that token, both ends take the usual one.
-        named = self.plans.labels.read(coder.peek())
-        plan = named if plan is None else plan.where(coder.left > 0, named)
-        # Generated tokens may name a plan that has no use for so many.
-        coder.counts = coder.counts.minimum(self.plans.most[plan])
-        if plans is None:  # A GPU would have to wait for the values, and a graph must serve any.
-            plans = (
-                plan.unique().tolist()
-                if plan.is_cpu and not torch.compiler.is_exporting()
-                else self.plans.up_to()
-            )
-        most = self.plans.most_tokens(coder.tokens.shape[-1], channels, plans)
+        plan, most = self._settle_plan(coder, channels, plans, source)
         tokens, allowed = self.plans.parts(plan, channels), self.plans.labels.allowed(plan)
         prior, second_error = envelopes.prior, None
         if most[0]:
-            if envelopes.target is not None:
-                second_error = self.second_envelope.error(prior, power_of(envelopes.target))
-            code = partial(coder.code, wanted=tokens[..., 0], stages=range(most[0]), allowed=[allowed])
-            prior = self.second_envelope(
-                prior, code, second_error, envelopes.live, per_frame(tokens[..., 0].clamp(min=1))
+            prior, second_error = self._code_second_envelope(
+                envelopes, coder, tokens[..., 0], most[0], allowed
             )
-            allowed = allowed | (tokens[..., 0] > 0).flatten()[:, None]
+            allowed = allowed | (tokens[..., 0] > 0).flatten()[:, None]  # Its first token has named the plan.
 
         rate = (self.plans.totals[plan] / DEFAULT_CODEBOOKS).log()[:, None, :, None]
         # The envelope's bands are far wider than a peak, and may have pulled it down.
@@ -228,34 +214,32 @@ class ClosedLoopModel(SpectralModel):
         posterior, hidden, rounds, openness = self._code_detail(
             guide, envelopes, prior, coder, tokens[..., 1:-1], most[1:-1], [allowed], state
         )
+
         # Seeded by the tokens, the noise is what the encoder measured wherever decoding begins.
         seeds, audible = coder.digest() + guide.lost_for, level.audible * envelopes.active
-        source = None if audio is None else audio[..., : -2 * self.margin]
         decoded = self.sample(posterior, prior, self.noise(channels, seeds), level, audible, state)
-        spectrum, log_gain, hidden, errors = self.shaper(
-            decoded,
-            hidden,
-            prior.ripple,
-            openness,
-            envelopes.at_peaks,
-            level,
-            audible,
-            coder,
-            tokens[..., -1],
-            most[-1],
-            state.of("shaper"),
-            source,
-        )
-        unfiltered = Unfiltered(hidden, openness, level, audible, coder.counts, seeds)
-        return Pass(guide, spectrum, log_gain, unfiltered, envelopes, second_error, rounds, errors)
+        unshaped = Unshaped(hidden, prior.ripple, openness, envelopes.at_peaks, level, audible)
+        wanted = source.audio[..., : -2 * self.margin] if source else None
+        shaping = self.shaper(decoded, unshaped, coder, tokens[..., -1], most[-1], state.of("shaper"), wanted)
+        unfiltered = Unfiltered(shaping.hidden, openness, level, audible, coder.counts, seeds)
+        return Pass(guide, envelopes, second_error, rounds, shaping, unfiltered)
+
+    def _settle_plan(
+        self, coder: FrameTokens, channels: int, plans: Sequence[int] | None, source: Source | None
+    ) -> tuple[Tensor, list[int]]:
+        """Each frame's plan, and the most tokens that any frame has for each part of it."""
+        # The next token names the plan. Without that token, both ends take the usual one.
+        named = self.plans.labels.read(coder.peek())
+        plan = source.plan.where(coder.left > 0, named) if source else named
+        # Generated tokens may name a plan that has no use for so many.
+        coder.counts = coder.counts.minimum(self.plans.most[plan])
+        if plans is None:  # A GPU would have to wait for the values, and a graph must serve any.
+            can_look = plan.is_cpu and not torch.compiler.is_exporting()
+            plans = plan.unique().tolist() if can_look else self.plans.up_to()
+        return plan, self.plans.most_tokens(coder.tokens.shape[-1], channels, plans)
 
     def _code_envelopes(
-        self,
-        prior: Prior,
-        coder: FrameTokens,
-        state: StreamingState,
-        analysis: Analysis | None,
-        audio: Tensor | None,
+        self, prior: Prior, coder: FrameTokens, state: StreamingState, source: Source | None
     ) -> Envelopes:
         """The envelope tokens, which also name the speakers and announce an attack and peaks; then those."""
         channels = prior.hidden.shape[1]
@@ -266,8 +250,8 @@ class ClosedLoopModel(SpectralModel):
         if channels > 1:
             labels = cast(Labels, self.speaker_labels[str(channels)])
             speakers = labels.read(coder.peek(stages - 1))
-            if analysis:
-                sounding = (bits * (analysis.speaker_power.mean(-1) > SILENT_SPEAKER)).sum(1)
+            if source:
+                sounding = (bits * (source.analysis.speaker_power.mean(-1) > SILENT_SPEAKER)).sum(1)
                 speakers = sounding.where(coder.left >= stages, speakers)
                 allowed[-1] = labels.allowed(speakers)
             speakers, _ = held(speakers, coder.counts, state.of("speakers"))
@@ -276,10 +260,10 @@ class ClosedLoopModel(SpectralModel):
 
         label, with_attack = self.extra_labels.read(coder.peek()), self.peaks.most + 1
         found_attacks = found_peaks = None
-        if analysis:
-            assert audio is not None
+        if source:
+            analysis = source.analysis
             found_peaks, label = self.peaks.find(power_of(analysis.spectrum), prior)
-            found_attacks, sharp = self.attacks.find(audio, analysis.guide.level, state.of("onsets"))
+            found_attacks, sharp = self.attacks.find(source.audio, analysis.guide.level, state.of("onsets"))
             label = (label + with_attack * (sharp & (coder.left > TOKENS_TO_SPARE))) * (coder.left > 0)
             allowed[0] = allowed[0] & self.extra_labels.allowed(label)
         # The envelope's error is what the peaks leave, so they are read first.
@@ -294,13 +278,22 @@ class ClosedLoopModel(SpectralModel):
         coder.skip(-stages - has_attack)
 
         count = has_attack + peaks
-        target = prior.rotated(analysis.spectrum) if analysis else None
+        target = prior.rotated(source.analysis.spectrum) if source else None
         error = None if target is None else self.envelope.error(prior, power_of(target))
         wanted = torch.full_like(count, stages)
         code = partial(coder.code, wanted=wanted, stages=range(stages), allowed=allowed)
         prior = self.envelope(prior, code, error, live, stages)
         coder.skip(count)
         return Envelopes(prior, active, live, count, attacks, floor, at_peaks, target, error)
+
+    def _code_second_envelope(
+        self, envelopes: Envelopes, coder: FrameTokens, tokens: Tensor, most: int, allowed: Tensor
+    ) -> tuple[Prior, Tensor | None]:
+        """The corrected prior and, in the encoder, the error that the first envelope had left."""
+        prior, target = envelopes.prior, envelopes.target
+        error = None if target is None else self.second_envelope.error(prior, power_of(target))
+        code = partial(coder.code, wanted=tokens, stages=range(most), allowed=[allowed])
+        return self.second_envelope(prior, code, error, envelopes.live, per_frame(tokens.clamp(min=1))), error
 
     def _code_detail(
         self,
