@@ -114,6 +114,17 @@ def test_mp3_lyrics_are_where_players_look(tmp_path):
     assert b"USLT" in data and b"TXXX" not in data
 
 
+@pytest.mark.parametrize("tags", [{"comment": "Short", "description": "Long"}, {"description": "Long"}])
+def test_a_wav_keeps_a_description_apart_from_the_comment(tmp_path, tags):
+    assert found(saved(tmp_path / "a.wav", Metadata(tags))).tags == tags
+
+
+def test_a_vorbis_comment_is_not_lost_to_a_description(tmp_path):
+    path = saved(tmp_path / "a.flac", Metadata({"XOMMENT": "Short", "comment": "Long"}))
+    path.write_bytes(path.read_bytes().replace(b"XOMMENT", b"COMMENT"))  # FFmpeg writes only DESCRIPTION.
+    assert sorted(found(path).tags["comment"].split(";")) == ["Long", "Short"]
+
+
 def test_a_broadcast_wav_comes_back_whole(codec, tmp_path):
     with saved(tmp_path / "a.wav", TAKE).open("rb") as opened:
         encode_file(codec, opened, "a.vcn")

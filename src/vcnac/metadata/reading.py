@@ -80,7 +80,11 @@ def _with_wav_chunks(found: Metadata, reader: AudioReader) -> Metadata:
     tags = found.tags
     if tag:
         with suppress(av.FFmpegError), id3.open_tag(tag) as mp3:
-            tags = _from_ffmpeg(mp3, read_tags(mp3, mp3.streams[0]), [], reader.sample_rate).tags | tags
+            in_id3 = _from_ffmpeg(mp3, read_tags(mp3, mp3.streams[0]), [], reader.sample_rate).tags
+            # FFmpeg takes ID3's description for Broadcast WAV's, and puts it in place of the comment.
+            if tags.get("comment") == in_id3.get("description"):
+                tags = {name: text for name, text in tags.items() if name != "comment"}
+            tags = in_id3 | tags
     return replace(chunks, tags=tags, pictures=found.pictures, chapters=chunks.chapters or found.chapters)
 
 

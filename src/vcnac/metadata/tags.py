@@ -30,8 +30,12 @@ def read_tags(container: InputContainer, stream: Stream) -> dict[str, str]:
 
 
 def text_of(metadata: dict[str, str]) -> dict[str, str]:
-    raw = ([text.encode(errors="surrogateescape") for text in tag] for tag in metadata.items())
-    return {repaired(name).lower(): repaired(value) for name, value in raw}
+    """Under lower-case names. Where those clash, the texts are joined, as FFmpeg joins repeated ones."""
+    texts: dict[str, list[str]] = {}
+    for tag in metadata.items():
+        name, text = (repaired(part.encode(errors="surrogateescape")) for part in tag)
+        texts.setdefault(name.lower(), []).append(text)
+    return {name: ";".join(dict.fromkeys(each)) for name, each in texts.items()}
 
 
 def repaired(raw: bytes) -> str:
