@@ -42,7 +42,11 @@ def run(jobs: list[Job], work: Work, quiet: bool, advice: Advice, passed_over: i
             if due
             else []
         )
-        counts = {"up to date": runner.up_to_date, "passed over as not audio": passed_over}
+        counts = {
+            "failed": runner.failures,
+            "up to date": runner.up_to_date,
+            "passed over as not audio": passed_over,
+        }
         say("; ".join(parts + [f"{count} {what}" for what, count in counts.items() if count]))
     if runner.failures:
         raise typer.Exit(1)

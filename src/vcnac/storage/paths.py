@@ -56,7 +56,9 @@ def check_outputs(pairs: Iterable[tuple[Path, Path]], force: bool) -> None:
         # The usual file systems of macOS and Windows ignore case.
         name = str(output) if sys.platform == "linux" else str(output).casefold()
         if sources.setdefault(name, source) != source:
-            raise ValueError(f"{sources[name]} and {source} would both be written to {output}")
+            raise ValueError(
+                f"{sources[name]} and {source} would both be written to {output}; rename or move one"
+            )
         if output.is_dir():
             raise ValueError(f"the output {output} is a folder")
         if output.parent.is_file():

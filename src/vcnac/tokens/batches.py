@@ -45,7 +45,8 @@ def pad_batch(clips: Sequence[Codes], pad: int = PAD) -> PaddedBatch:
     frames = [_length(clip) for clip in clips]
     if len({clip.tokens.shape[:-2] for clip in clips}) > 1:
         raise ValueError(
-            f"a batch needs layouts with one number of groups, not {sorted({c.layout for c in clips})}"
+            f"a batch needs layouts with one number of groups, not {sorted({c.layout for c in clips})}; "
+            "batch them apart, or make the store with --downmix"
         )
     codebooks = max(clip.tokens.shape[-2] for clip in clips)
     tokens = clips[0].tokens.new_full((len(clips), *clips[0].tokens.shape[:-2], codebooks, max(frames)), PAD)

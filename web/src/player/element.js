@@ -265,7 +265,7 @@ export class VcnPlayer extends HTMLElement {
     position.max = this.duration;
     cover.hidden = !about?.cover;
     if (about?.cover) cover.src = this.#coverUrl = URL.createObjectURL(about.cover);
-    const bitrate = about && `${(about.bitrate / 1000).toFixed(2)} kbit/s${about.varies ? ", variable" : ""}`;
+    const bitrate = about && `${(about.bitrate / 1000).toFixed(2)} kbit/s${about.varies ? " on average" : ""}`;
     const shown = about ? [about.layout, bitrate, `${about.sampleRate / 1000} kHz`] : [];
     facts.replaceChildren(...shown.map((fact) => made("li", fact)));
     chapters.replaceChildren(
