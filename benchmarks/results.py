@@ -34,6 +34,7 @@ TABLES = [  # The sets that share a table, and what Opus is asked for on them.
 ]
 OUR_RATES_SHOWN, OPUS_RATES_SHOWN = (4, 7.85, 24, 48, 96), (12, 16, 24, 48, 96)
 TITLES = {name: title for titles, _ in TABLES for name, title in titles.items()}
+OTHER_MODES, OTHER_MODE_SETS = (("vcnac", 2.45), ("vcnac-vbr", 7.85)), ("speech16", "speech48", "music")
 SPEECH_SETS = ("speech16", "speech48", "dialogue")
 GENERAL_METRICS, SPEECH_METRICS = ("si_sdr", "zimtohrli"), ("pesq", "distill_mos")
 PLOTS = [
@@ -68,7 +69,8 @@ def table_with(group: FileGroup, metric: str) -> Table | None:
 
 def label(system: Choice) -> str:
     name = Path(system.where).stem if system.where else "Opus"
-    return f"{name} {system.bitrate:g}" if system.bitrate else name
+    rate = f" {system.bitrate:g}" if system.bitrate else ""
+    return name + rate + ", variable" * (system.kind == "vcnac-vbr")
 
 
 def scores_cell(group: FileGroup, system: Choice) -> str:
@@ -98,6 +100,11 @@ def equal_rates_table(groups: dict[str, FileGroup], peer: Choice) -> str:
     rows = [[TITLES[name], *(cell(group, metric) for metric in metrics)] for name, group in groups.items()]
     headings = [f"{label(peer)}, kbit/s", *(f"By {METRICS[name].title.split()[0]}" for name in metrics)]
     return markdown_table(headings, [row for row in rows if any(row[1:])])
+
+
+def other_modes_table(audio: Path, cache: Path, model: str | None) -> str:
+    choices = [Choice(kind, rate, model) for kind, rate in OTHER_MODES]
+    return scores_table({name: scored(audio / name, cache, choices) for name in OTHER_MODE_SETS})
 
 
 def rewrite(page: Path, parts: dict[str, str]) -> None:
@@ -134,6 +141,7 @@ def main(audio: str, cache: str, *models: str) -> None:
         "opus": equal_rates[0],
         "equal-rates": "\n\n".join(equal_rates),
         "scores": "\n\n".join(scores_table(table, shown) for table in tables),
+        "other-modes": other_modes_table(Path(audio), Path(cache), ours[0].where),
         "setup": f"Model {'; '.join(ids)}. Packages: {', '.join(packages)}.",
     }
     for page in ("README.md", "docs/results.md"):
