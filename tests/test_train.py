@@ -213,6 +213,23 @@ def test_training_lowers_the_loss(data, tmp_path):
         assert trainer.objective(batch).terms["distance"].item() < 0.8 * before
 
 
+def test_the_speech_model_judges_mono_batches_from_its_first_step_on(data, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    small = {"conv_dim": [8] * 7, "hidden_size": 16, "num_attention_heads": 1, "intermediate_size": 16}
+    network = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config(num_hidden_layers=3, **small))
+    network.save_pretrained(tmp_path / "network")
+    settings = QUICK | {"guide_share": 0, "layout_shares": [0.5, 0.5, 0], "loss": {"speech_features": 1}}
+    settings |= {"speech_model": str(tmp_path / "network"), "speech_model_start": 2}
+    trainer = train(tmp_path / "run", data, settings)
+    lines = map(json.loads, (tmp_path / "run" / monitor.LOG_NAME).read_text().splitlines())
+    # Steps 1, 3, 5 and 6 are mono, and the first of them comes too early.
+    assert [line["step"] for line in lines if line.get("loss/speech_features", 0) > 0] == [3, 5, 6]
+
+    voice = torch.from_numpy(speech(0.5))[None]
+    near, far = (trainer.objective.speech_features(voice.lerp(voice.flip(-1), x), voice) for x in (0.05, 1))
+    assert 0 < near < far / 2
+
+
 @pytest.mark.parametrize("native", [False, True])
 def test_a_step_uses_bfloat16_only_where_the_cpu_has_it(data, tmp_path, monkeypatch, native):
     class Watching(TorchDispatchMode):

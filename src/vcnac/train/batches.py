@@ -39,6 +39,7 @@ class TrainingBatch:
     other_layout: Layout = MONO
     """What the BS.775 loss asks for."""
     guide_only: bool = False
+    speech_model_listens: bool = True
     counts: Tensor | None = None
     """[clips, frames]: each frame's tokens, if they differ."""
     planned: Tensor | None = None
@@ -109,7 +110,9 @@ def draw_batch(
     audio = np.stack([mixer.clip(LAYOUTS[choice]) for _ in range(config.batch_clips[choice])])
 
     rng = np.random.default_rng([config.seed, step])
-    batch = TrainingBatch(torch.from_numpy(audio).float())
+    batch = TrainingBatch(
+        torch.from_numpy(audio).float(), speech_model_listens=step >= config.speech_model_start
+    )
     other_rate = rng.random() < config.other_rates
     others = LAYOUTS[:choice] + LAYOUTS[choice + 1 :]
     if config.model.closed_loop:

@@ -93,6 +93,8 @@ class TrainConfig:
 
     speech_model: str = "facebook/wav2vec2-base-960h"
     """A folder or a name on the Hugging Face hub, for the loss `speech_features`."""
+    speech_model_start: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    """The step at which that loss begins. On a CPU it about doubles the time of a mono batch."""
     discriminators: Literal["dac", "spectrogram"] = "dac"
     adversarial_share: Weight = 0.0
     """Above 0, the discriminators' pull on a clip of 8 tokens is held at this times the other losses'."""

@@ -120,7 +120,7 @@ class Discriminators(nn.Module):
         # raised to full scale, and a wrong level would go unseen.
         gain = 0.8 / (source.abs().amax((1, 2), keepdim=True) + 1e-9)
         pair = ((x - x.mean(-1, keepdim=True)) * gain for x in (decoded, source))
-        fake, real = (x.flatten(0, 1) if self.whole_band else voice_band(x) for x in pair)
+        fake, real = (x.flatten(0, 1) if self.whole_band else voice_band(x[::2]) for x in pair)
         return [(judge(fake), judge(real)) for judge in self.judges]
 
 

@@ -66,9 +66,10 @@ class Objective(nn.Module):
         signals = decoded, source, error
         terms["distance"] = self._distance(*signals)
         terms["noise"] = weights.noise * _log_noise(source + error, source)
-        if weights.speech_features and source.shape[1] == 1:
+        if weights.speech_features and batch.speech_model_listens and source.shape[1] == 1:
             with self.autocast():
-                terms["speech_features"] = weights.speech_features * self.speech_features(decoded, source)
+                heard = self.speech_features(decoded[:few], source[:few])
+            terms["speech_features"] = weights.speech_features * heard
 
         # The two compatibility losses each read a different few clips, to save time.
         channels = source.shape[1]

@@ -23,7 +23,11 @@ class Replay:
     def __call__(self, batch: TrainingBatch) -> dict[str, Tensor]:
         if batch.codebooks != DEFAULT_CODEBOOKS and batch.counts is None:  # too many kinds, each too rare
             return self._run(batch)
-        kind = (batch.audio.shape, batch.codebooks, *batch.tensors, batch.other_layout, batch.guide_only)
+        kind = (
+            batch.audio.shape,
+            *(x for x in vars(batch).values() if not isinstance(x, Tensor)),
+            *batch.tensors,
+        )
         if kind not in self._recordings:
             self._recordings[kind] = self._record(batch.mapped(Tensor.clone))
         return self._recordings[kind](batch)

@@ -11,10 +11,10 @@ DECIMATION, REACH = 3, 48
 
 
 def voice_band(audio: Tensor) -> Tensor:
-    """[clips, channels, samples] to a downmix at 16 kHz. Only every other clip, to save time."""
+    """[clips, channels, samples] to a downmix at 16 kHz."""
     time = torch.arange(-REACH, REACH + 1, device=audio.device)
     taps = (time * (0.92 / DECIMATION)).sinc() * (time * (torch.pi / 2 / REACH)).cos().square()
-    downmix = audio[::2].sum(1, keepdim=True) / audio.shape[1] ** 0.5
+    downmix = audio.sum(1, keepdim=True) / audio.shape[1] ** 0.5
     with torch.autocast(audio.device.type, enabled=False):
         return F.conv1d(downmix, (taps / taps.sum())[None, None], stride=DECIMATION)[:, 0]
 
