@@ -111,6 +111,20 @@ def test_a_lossy_file_longer_than_its_encoders_look_ahead_keeps_its_length(tmp_p
     assert read_audio(tmp_path / f"a.{name}")[0].shape == (2, 100_003)
 
 
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        *product(["opus"], ["3.0", "quad", "5.0", "5.1", "6.1", "7.1"]),
+        *product(["m4a"], ["3.0", "5.0", "5.1", "7.1"]),
+    ],
+)
+def test_a_lossy_file_has_each_speaker_in_its_place(tmp_path, name, layout):
+    channels = LAYOUTS[layout].channels
+    write_audio(tmp_path / f"a.{name}", tones(channels), RATE, LAYOUTS[layout])
+    audio, _, found = read_audio(tmp_path / f"a.{name}")
+    assert (found.name, tone_numbers(audio)) == (layout, list(range(channels)))
+
+
 def test_default_wav_keeps_the_very_quiet_and_the_very_loud(tmp_path):
     audio = np.array([[1e-9, -2.4]], np.float32)
     write_audio(tmp_path / "a.wav", audio, RATE, MONO)

@@ -81,6 +81,8 @@ class AudioWriter:
         self._stream = cast(av.AudioStream, stream)
         if name == "mp3":  # At a constant rate, LAME 4 holds back more than FFmpeg can take at the end.
             self._stream.codec_context.options = {"abr": "1"}
+        elif file_format.encoder == "libopus" and layout.channels > 2:  # FFmpeg's own muddles 5.0 and 6.1.
+            self._stream.codec_context.options = {"mapping_family": "1"}
 
     def __enter__(self) -> Self:
         return self
