@@ -125,6 +125,42 @@ def test_a_vorbis_comment_is_not_lost_to_a_description(tmp_path):
     assert sorted(found(path).tags["comment"].split(";")) == ["Long", "Short"]
 
 
+def id3_comment(description, text):
+    body = b"\3eng" + description + b"\0" + text
+    return b"COMM" + len(body).to_bytes(4) + bytes(2) + body
+
+
+def test_a_comment_in_a_language_is_the_comment_and_the_sources_padding_is_left_out(tmp_path):
+    frames = id3_comment(b"", b"A note") + id3_comment(b"iTunSMPB", b" 00000000 00000210")
+    path = saved(tmp_path / "a.mp3", Metadata())
+    path.write_bytes(b"ID3\4\0\0" + len(frames).to_bytes(4) + frames + path.read_bytes())
+    assert found(path).tags == {"comment": "A note"}
+
+
+def test_id3s_own_frames_stay_frames(tmp_path):
+    path = saved(tmp_path / "a.mp3", Metadata(tags := {"tbpm": "120", "tsrc": "USABC1234567"}))
+    assert b"TXXX" not in path.read_bytes() and found(path).tags == tags
+
+
+def test_the_tags_of_a_matroska_track_are_kept_but_not_its_statistics(tmp_path):
+    with av.open(tmp_path / "a.webm", "w") as file:
+        file.metadata["album"], stream = "Ours", file.add_stream("libopus", RATE, layout="mono")
+        stream.metadata.update(artist="Someone", album="Theirs", BPS="64000", _STATISTICS_TAGS="BPS")
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 4800), np.int16), "s16", "mono")
+        frame.sample_rate, frame.pts = RATE, 0
+        file.mux(stream.encode(frame) + stream.encode(None))
+    assert found(tmp_path / "a.webm").tags == {"artist": "Someone", "album": "Ours"}
+
+
+def test_loudness_tags_last_only_while_they_are_true(codec, tmp_path):
+    gain = {"replaygain_track_gain": "-7 dB"}
+    source = saved(tmp_path / "a.flac", Metadata(gain | {"replaygain_track_peak": "0.1"}))
+    encode_file(codec, source, "a.vcn")
+    for layout, kept in (("mono", gain), ("stereo", {})):
+        decode_file(codec, "a.vcn", "b.flac", DecodeOptions(layout=layout))
+        assert found(tmp_path / "b.flac").tags == kept
+
+
 def test_a_broadcast_wav_comes_back_whole(codec, tmp_path):
     with saved(tmp_path / "a.wav", TAKE).open("rb") as opened:
         encode_file(codec, opened, "a.vcn")

@@ -84,6 +84,7 @@ def decode_file(
         # Version 1 has its timecode and loop among the tags.
         metadata = with_positions_from_tags(Metadata.of(headers[0], warnings), source_rate)
         metadata = metadata.resampled(source_rate, rate).excerpt(start, wanted)
+        metadata = metadata if layout.channels == headers[0].layout.channels else metadata.remixed()
         length = wanted
         if readers[0].samples is not None:
             left = sum(_length(reader, rate) for reader in readers) - start

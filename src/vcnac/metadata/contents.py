@@ -12,6 +12,7 @@ MAX_POSITION = 2**48
 Position = Annotated[int, Meta(ge=0, le=MAX_POSITION)]
 Offset = Annotated[int, Meta(ge=-MAX_POSITION, le=MAX_POSITION)]
 Word = Annotated[int, Meta(ge=0, lt=2**32)]
+_LOUDNESS_TAGS = ("replaygain_", "r128_", "itunnorm", "comment-itunnorm")
 
 
 class Chapter(Struct, frozen=True, omit_defaults=True):
@@ -64,6 +65,11 @@ class Metadata(Struct, frozen=True, omit_defaults=True):
             time_reference=scaled(self.time_reference),
             start_offset=scaled(self.start_offset),
         )
+
+    def remixed(self) -> Self:
+        """A mix for other speakers has another loudness."""
+        tags = {name: text for name, text in self.tags.items() if not name.startswith(_LOUDNESS_TAGS)}
+        return replace(self, tags=tags)
 
     def excerpt(self, start: int, length: int | None = None) -> Self:
         """Chapters are cut to fit. A loop would not be one if cut, so it stays only if whole."""

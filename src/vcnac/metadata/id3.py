@@ -1,6 +1,7 @@
 """An ID3v2.4 tag, as MP3 starts with and WAV may end with."""
 
 import io
+import re
 from fractions import Fraction
 
 import av
@@ -40,7 +41,10 @@ def format_tag(tags: dict[str, str], pictures: list[Picture], chapters: list[Cha
     with av.open(
         file, "w", format="mp3", container_options={"fflags": "+bitexact", "write_xing": "0"}
     ) as muxer:
-        muxer.metadata.update(tags)
+        # FFmpeg knows a text frame's own name, such as TBPM, only in capitals.
+        muxer.metadata.update(
+            {name.upper() if re.fullmatch(r"t\w{3}", name) else name: text for name, text in tags.items()}
+        )
         muxer.add_mux_stream("mp3", 44_100)
         packets = [attach(muxer, picture) for picture in pictures]
         set_chapters(muxer, chapters, rate)

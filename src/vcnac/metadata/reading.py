@@ -66,12 +66,7 @@ def _from_ffmpeg(
         # Where a file states no end, FFmpeg takes the next start. A WAV's cue point has no length.
         has_end = end > start and container.format.name != "wav"
         chapters.append(Chapter(start, end if has_end else None, text_of(each["metadata"]).get("title", "")))
-    # FFmpeg names ID3's lyrics by their language, and Vorbis comments have two names for them.
-    lyrics = (name for name in tags if name.startswith("lyrics-") or name == "unsyncedlyrics")
-    name = next(lyrics, None) if "lyrics" not in tags else None
-    return Metadata(
-        {"lyrics" if key == name else key: text for key, text in tags.items()}, pictures, chapters
-    )
+    return Metadata(tags, pictures, chapters)
 
 
 def _with_wav_chunks(found: Metadata, reader: AudioReader) -> Metadata:
