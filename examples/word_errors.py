@@ -72,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--codebooks", type=int, nargs="+", default=[1, 2, 3, 5, 8, 14, 26])
-    parser.add_argument("--model", type=Path)
+    parser.add_argument("--model", help="a name, such as v1, or a path")
     parser.add_argument("--device")
     options = parser.parse_args()
     try:

@@ -155,7 +155,7 @@ def test_wrong_codes_are_named(tokens, options, message):
         vcnac.Codes(tokens, **{"layout": "mono"} | options)
 
 
-@pytest.mark.parametrize("device", ["abacus", "meta"])
+@pytest.mark.parametrize("device", ["abacus", "meta", "hpu"])
 def test_a_wrong_device_is_named(tiny_model, device):
     with pytest.raises(ValueError, match=f"cannot use the device '{device}'"):
         vcnac.load(tiny_model, device=device)

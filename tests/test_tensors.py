@@ -164,6 +164,17 @@ def test_a_loss_on_the_audio_moves_the_latent_and_not_the_weights(device, name, 
         assert 0.5 < (loss - spectral_distance(moved, audio)) / (step * latent.grad).sum() < 2
 
 
+def test_latents_heed_neither_autocast_nor_the_mode_in_which_the_codec_was_loaded(latents):
+    with torch.inference_mode():
+        codec = vcnac.load("v1", "cpu")
+    tokens = codec.encode_batch(voices(1, 1, 3 * 1920), RATE)
+    with torch.autocast("cpu"):
+        latent = latents.quantised_latent(codec, tokens)
+    assert latent.equal(latents.quantised_latent(codec, tokens))
+    codec.decode_batch(tokens, "mono", latent=latent.requires_grad_()).square().sum().backward()
+    assert latent.grad.any()
+
+
 @on_each_device
 @pytest.mark.parametrize("name", ["v1", "v2"])
 def test_the_unrounded_latent_decodes_like_its_tokens(device, name, latents):

@@ -286,6 +286,12 @@ def test_arguments_of_the_wrong_type_raise_value_error(codec, tmp_path):
         (lambda: codec.encode(audio, RATE, codebooks=True), "codebooks"),
         (lambda: tokens.pad_batch([codes.tokens]), "Codes"),
         (lambda: tokens.pad_batch(codes), "Codes"),
+        (
+            lambda: tokens.pad_batch([Codes(codes.tokens, "mono", model=name) for name in ("v1", "v2")]),
+            "one model",
+        ),
+        (lambda: Codes(codes, "mono"), r"give its `\.tokens`"),
+        (lambda: Codes(tokens.pad_batch([codes]), "mono"), r"give its `\.tokens`"),
         (lambda: tokens.crop(codes.tokens, 0, 1), "Codes"),
         (lambda: tokens.random_crop(codes.tokens, 1), "Codes"),
         (lambda: tokens.write_store(tmp_path / "store", [("a", codes)], codec), "model_id"),

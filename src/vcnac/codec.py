@@ -31,6 +31,7 @@ from vcnac.streaming import DEFAULT_GATHER, StreamDecoder, StreamEncoder
 type Audio = Tensor | np.ndarray
 
 
+@torch.inference_mode(False)  # Weights that were made in that mode could never pass on a gradient.
 def load(model: str | Path | None = None, device: str | torch.device | None = None) -> "Codec":
     """The default model, a shipped one by name, or the one in a weights file or a training run's folder.
 

@@ -76,6 +76,8 @@ class Codes:
 
 
 def as_integers(tokens: Tensor | ArrayLike) -> Tensor:
+    if hasattr(tokens, "tokens"):
+        raise ValueError(f"this takes bare tokens, not a {type(tokens).__name__}; give its `.tokens`")
     if not isinstance(tokens, Tensor):
         array = np.asarray(tokens)
         if array.dtype.kind not in "iu":

@@ -19,7 +19,7 @@ def usable_device(name: str | torch.device | None) -> torch.device:
     try:
         probe = torch.zeros(1, device=name)
         probe.cpu()  # "meta" makes tensors, but they hold no values
-    except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
+    except (RuntimeError, AssertionError, ImportError) as error:  # a build without CUDA asserts
         raise ValueError(f"cannot use the device {str(name)!r}: {str(error).splitlines()[0]}") from error
     return probe.device
 

@@ -48,6 +48,8 @@ def pad_batch(clips: Sequence[Codes], pad: int = PAD) -> PaddedBatch:
             f"a batch needs layouts with one number of groups, not {sorted({c.layout for c in clips})}; "
             "batch them apart, or make the store with --downmix"
         )
+    if len(models := {clip.model for clip in clips if clip.model}) > 1:
+        raise ValueError(f"a batch needs the tokens of one model, not of {sorted(models)}")
     codebooks = max(clip.tokens.shape[-2] for clip in clips)
     tokens = clips[0].tokens.new_full((len(clips), *clips[0].tokens.shape[:-2], codebooks, max(frames)), PAD)
     for room, clip in zip(tokens, clips, strict=True):

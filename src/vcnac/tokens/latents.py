@@ -104,7 +104,8 @@ def _encoded(codec: Codec, audio: PaddedAudio, finish: Callable[[Tensor], Tensor
 
 @torch.no_grad()
 def _vectors(stage: Stage, tokens: Tensor) -> Tensor:
-    return stage.vector(tokens % len(stage.codebook))
+    with torch.autocast(tokens.device.type, enabled=False):
+        return stage.vector(tokens % len(stage.codebook))
 
 
 def _stages(codec: Codec) -> list[Stage]:
