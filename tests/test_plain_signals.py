@@ -42,6 +42,12 @@ def test_any_few_tones_return_at_their_level(codec, channels):
         assert np.abs(tone_errors(codec, channels, tones)).max() < 3, tones
 
 
+@pytest.mark.parametrize("pitches", [(300, 400, 500, 60, 700, 800), (440, 880, 660, 55, 1320, 1760)])
+def test_a_tone_in_each_speaker_does_not_make_the_whole_louder(codec, pitches):
+    audio = 0.2 * np.sin(2 * np.pi * np.outer(pitches, TIME))
+    assert decibels(round_trip(codec, audio)) == pytest.approx(decibels(audio), abs=1)
+
+
 @pytest.mark.parametrize("hertz", [700, 10_000, 17_000])
 def test_a_tone_out_of_silence_is_there_from_its_start(codec, hertz):
     audio = (TIME > 0.205) * np.sin(2 * np.pi * hertz * TIME)[None] / 4
