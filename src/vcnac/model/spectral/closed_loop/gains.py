@@ -76,8 +76,6 @@ class Shaping:
     spectrum: Tensor
     log_gain: Tensor
     hidden: Tensor
-    tonal: Tensor
-    """[batch, frames]: 1 for a frame that has peaks."""
     errors: GainErrors | None
 
 
@@ -173,7 +171,7 @@ class CodedShaper(Shaper):
             correction = self._as_cells(sent, basis.detach())
             # A silent frame's first cells hold the end of the sound before it, which must pass as it is.
             log_gain = ((log_gain + correction * reach / 2) * audible).clamp(-8, 6)
-        return Shaping(spectrum, log_gain, hidden, tonal.flatten(1), errors)
+        return Shaping(spectrum, log_gain, hidden, errors)
 
     def settled(self, spectrum: Tensor, log_gain: Tensor, state: StreamingState) -> Tensor:
         """The audio under these gains. Bands overlap, so a second pass mends what each did to the next."""
