@@ -4,7 +4,7 @@ python benchmarks/results.py AUDIO CACHE [MODEL ...]
 
 docs/results.md lists the folders in AUDIO. CACHE keeps each score, so a rerun does only what is new. A MODEL
 is a name or a path, and the others are compared with the first. By default they are the shipped ones.
-The page gets the scores at a few rates, and all are printed.
+The page gets the scores at a few rates and Opus's equal rates. All are printed.
 """
 
 import re
@@ -136,10 +136,9 @@ def main(audio: str, cache: str, *models: str) -> None:
         *(Choice("opus", rate) for rate in OPUS_RATES_SHOWN),
     ]
     tables = [{name: groups[name] for name in titles} for titles, _ in TABLES]
-    print(*map(scores_table, tables), sep="\n\n")
+    print(*equal_rates, *map(scores_table, tables), sep="\n\n")
     parts = {
         "opus": equal_rates[0],
-        "equal-rates": "\n\n".join(equal_rates),
         "scores": "\n\n".join(scores_table(table, shown) for table in tables),
         "other-modes": other_modes_table(Path(audio), Path(cache), ours[0].where),
         "setup": f"Model {'; '.join(ids)}. Packages: {', '.join(packages)}.",
