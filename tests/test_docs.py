@@ -9,7 +9,7 @@ from commands import exit_status
 
 from vcnac.audio import read_audio
 from vcnac.storage.settings import read_toml, updated
-from vcnac.train.config import TrainConfig
+from vcnac.train.config import preset_named
 
 ROOT = Path(__file__).parents[1]
 
@@ -48,5 +48,6 @@ def test_the_first_command_codes_a_recording_and_back():
 
 def test_every_recipe_holds_valid_settings():
     recipes = [path for path in ROOT.glob("recipes/**/*.toml") if not path.stem.endswith("-data")]
-    configs = {updated(TrainConfig(), read_toml(path)) for path in recipes}
+    presets = ["v2" if path.stem.startswith("v2") else "default" for path in recipes]
+    configs = set(map(updated, map(preset_named, presets), map(read_toml, recipes)))
     assert len(configs) == len(recipes) > 5

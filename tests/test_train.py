@@ -213,6 +213,16 @@ def test_training_lowers_the_loss(data, tmp_path):
         assert trainer.objective(batch).terms["distance"].item() < 0.8 * before
 
 
+def test_training_only_the_post_filter_changes_the_sound_and_keeps_the_tokens(codec, data, tmp_path):
+    settings = {"post_filter_only": True, "steps": 2, "frames": 4, "batch_clips": [2, 1, 1]}
+    train(tmp_path / "run", data, settings | {"warmup_steps": 1}, start="v2")
+    tuned, audio = vcnac.load(tmp_path / "run", "cpu"), speech(0.5)
+    assert tuned.encode(audio, RATE).tokens.equal(codec.encode(audio, RATE).tokens)
+    assert not np.array_equal(round_trip(tuned, audio), round_trip(codec, audio))
+    with pytest.raises(ValueError, match="needs a model with a post-filter"):
+        train(tmp_path / "other", data, settings, start="v1")
+
+
 def test_the_speech_model_judges_mono_batches_from_its_first_step_on(data, tmp_path):
     transformers = pytest.importorskip("transformers")
     small = {"conv_dim": [8] * 7, "hidden_size": 16, "num_attention_heads": 1, "intermediate_size": 16}

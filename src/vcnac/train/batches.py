@@ -29,6 +29,8 @@ GOLDEN = (5**0.5 - 1) / 2
 # A closed-loop model's batches come in a few widths, so that a GPU can replay each kind.
 USUAL_WIDTH = 33
 HIGH_WIDTHS, HIGH_SHARES = (80, 184, 427), (0.55, 0.3, 0.15)
+BARE_SHARE = 10 / 44
+"""Of the clips at a low rate, those with under 8 tokens, which carry little or no waveform."""
 
 
 @dataclass
@@ -119,7 +121,7 @@ def draw_batch(
         if not other_rate and rng.random() < config.lossy_share:
             batch.received = torch.from_numpy(_received(rng, (len(audio), config.frames)))
         else:
-            batch = _with_counts(batch, rng, config.frames, most_codebooks if other_rate else None)
+            batch = _with_counts(batch, rng, config, most_codebooks if other_rate else None)
         # The other layout follows from the width, which would otherwise double the kinds of batch.
         return replace(batch, other_layout=others[(batch.codebooks == USUAL_WIDTH) == (choice == 2)])
     if other_rate:  # Short prefixes differ most from each other, so they are drawn most often.
@@ -130,23 +132,22 @@ def draw_batch(
 
 
 def _with_counts(
-    batch: TrainingBatch, rng: np.random.Generator, frames: int, most: int | None
+    batch: TrainingBatch, rng: np.random.Generator, config: TrainConfig, most: int | None
 ) -> TrainingBatch:
     """Each clip gets its own rate: a high one if there is a `most`, else the default or a lower one."""
     clips, usual = len(batch.audio), DEFAULT_CODEBOOKS
     kind = rng.random((clips, 1))
     if most is None:
         width = USUAL_WIDTH
-        low = np.where(
-            kind < 0.1, rng.binomial(6, 0.7, (clips, 1)) + 1, _log_uniform(rng, 7, usual, clips).clip(8)
-        )
-        rates, cut = np.where(kind < 0.44, low, usual), rng.random((clips, 1)) < 0.25
+        bare, low = rng.binomial(6, 0.7, (clips, 1)) + 1, _log_uniform(rng, 7, usual, clips).clip(8)
+        low = np.where(kind < BARE_SHARE * config.low_rates, bare, low)
+        rates, cut = np.where(kind < config.low_rates, low, usual), rng.random((clips, 1)) < 0.25
     else:
         place = rng.choice(len(HIGH_WIDTHS), p=HIGH_SHARES)
         width = min(HIGH_WIDTHS[place], most)
         rates, cut = _log_uniform(rng, width / 2.6, width * 1.1, clips), np.zeros((clips, 1), bool)
     swing = 0.35 * (rng.random((clips, 1)) < 0.25)  # as at a variable rate
-    counts = (rates * rng.lognormal(0, swing, (clips, frames))).round().clip(1, width).astype(np.int64)
+    counts = (rates * rng.lognormal(0, swing, (clips, config.frames))).round().clip(1, width).astype(np.int64)
     planned = np.where(cut, counts.clip(usual), counts)
     return replace(batch, codebooks=width, counts=torch.from_numpy(counts), planned=torch.from_numpy(planned))
 

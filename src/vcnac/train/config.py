@@ -74,14 +74,18 @@ class TrainConfig:
     """Clips in a batch of each, in each process."""
     other_rates: Fraction = 0.2
     """How often a batch uses a random number of codebooks instead of 26."""
+    low_rates: Fraction = 0.44
+    """In a closed-loop model's other batches, the share of the clips that have fewer than 26."""
     lossy_share: Fraction = 0.14
-    """How often one of the other batches loses frames on its way to a closed-loop model's decoder."""
+    """How often one of those batches loses frames on its way to a closed-loop model's decoder."""
 
     muon: bool = True
     """For the hidden matrices; AdamW then takes the other weights at half the learning rate."""
     learning_rate: Fraction = 2e-3
     guide_rate: Fraction = 1.0
     """The share of that rate for a spectral model's guide. Small batches unsettle a trained one."""
+    post_filter_only: bool = False
+    """Freezes the rest of a closed-loop model. Steps are quicker, and the tokens stay as they are."""
     betas: tuple[Beta, Beta] = (0.9, 0.99)
     weight_decay: Fraction = 0.05
     max_gradient_norm: Annotated[float, Meta(ge=1e-3, le=1e9)] = 2.0
@@ -95,6 +99,8 @@ class TrainConfig:
     """A folder or a name on the Hugging Face hub, for the loss `speech_features`."""
     speech_model_start: Annotated[int, Meta(ge=0, le=10**9)] = 0
     """The step at which that loss begins. On a CPU it about doubles the time of a mono batch."""
+    speech_model_share: Annotated[float, Meta(gt=0, le=1)] = 0.25
+    """Of a mono batch's clips."""
     discriminators: Literal["dac", "spectrogram"] = "dac"
     adversarial_share: Weight = 0.0
     """Above 0, the discriminators' pull on a clip of 8 tokens is held at this times the other losses'."""
@@ -104,6 +110,8 @@ class TrainConfig:
     def __post_init__(self) -> None:
         if not any(self.layout_shares):
             raise ValueError("setting 'layout_shares' needs a share above 0")
+        if self.post_filter_only and not self.model.closed_loop:
+            raise ValueError("setting 'post_filter_only' needs a model with a post-filter, such as v2")
 
 
 def preset_named(name: str) -> TrainConfig:

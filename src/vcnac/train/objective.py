@@ -1,5 +1,6 @@
 """Everything that the codec minimises by itself, for one batch. The adversarial terms come on top."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -35,6 +36,7 @@ class Objective(nn.Module):
     def __init__(self, model: Model, config: TrainConfig) -> None:
         super().__init__()
         self.model, self.weights, self.adversarial_share = model, config.loss, config.adversarial_share
+        self.speech_model_share = config.speech_model_share
         self.dtype = fastest_dtype(model.device) if config.mixed_precision else torch.float32
         self.band_loss = BandLoss(self.weights, self.dtype).to(model.device)
         if self.weights.speech_features:
@@ -67,8 +69,9 @@ class Objective(nn.Module):
         terms["distance"] = self._distance(*signals)
         terms["noise"] = weights.noise * _log_noise(source + error, source)
         if weights.speech_features and batch.speech_model_listens and source.shape[1] == 1:
+            clips = math.ceil(self.speech_model_share * len(source))
             with self.autocast():
-                heard = self.speech_features(decoded[:few], source[:few])
+                heard = self.speech_features(decoded[:clips], source[:clips])
             terms["speech_features"] = weights.speech_features * heard
 
         # The two compatibility losses each read a different few clips, to save time.

@@ -46,6 +46,8 @@ class Trainer:
         self.model = weights.build_model(config.model).to(group.device)
         self.objective = Objective(self.model, config)
         self.optimiser = Optimiser(self.model, config)
+        if config.post_filter_only:
+            self.model.requires_grad_(False).get_submodule("post_filter").requires_grad_()
         self.parts: dict[str, nn.Module | Optimiser] = {"model": self.model, "optimiser": self.optimiser}
         self.adversarial = bool(config.loss.adversarial or config.loss.feature_matching)
         if self.adversarial:
