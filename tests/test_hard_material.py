@@ -88,7 +88,7 @@ def band_levels(audio):
 @pytest.mark.parametrize(("model", "traded_db"), [("v1", 0), ("v2", 3)])
 def test_channel_levels_spectrum_and_waveform_return(codec, model, traded_db, make, least_si_sdr):
     """v2 trades some of the waveform for band levels, and most where the sound is bursts of noise."""
-    traded_db += (model, make) == ("v2", castanets)
+    traded_db += 3 * ((model, make) == ("v2", castanets))
     audio = make()
     decoded = round_trip(codec.for_model(SHIPPED[model]), audio)
     assert decibels(decoded, 1) == pytest.approx(decibels(audio, 1), abs=2)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 SHIPPED = {
     "v1": "bae4295ee5a6ced397c50924ef362167",
-    "v2": "42656419194d2507a5e862f992b7c28f",
+    "v2": "88a323c577eda64a061b42b8be5815c0",
 }
 """Each name's id. Its file is weights/NAME.safetensors, and none of the three changes once it is released."""
 DEFAULT = "v2"

@@ -34,10 +34,7 @@ class Limiter(nn.Module):
         self.register_buffer("rise", F.pad(rise, (0, FRAME_SAMPLES - len(rise)), value=1), persistent=False)
 
     @torch.no_grad()
-    def forward(
-        self, audio: Tensor, level: Level, counts: Tensor, tonal: Tensor, state: StreamingState
-    ) -> Tensor:
-        """`tonal` [batch, frames] is true for a frame that has peaks and no attack."""
+    def forward(self, audio: Tensor, level: Level, counts: Tensor, state: StreamingState) -> Tensor:
         power = audio.square().sum(1, keepdim=True).unflatten(-1, (-1, FRAME_SAMPLES))
         early = (power * self.rise).mean(-1)
         decoded = state.of("early").delay(early, -1) + power.mean(-1) - early
@@ -47,8 +44,7 @@ class Limiter(nn.Module):
         over, under = (ratio / self.half_step).clamp(min=1), (ratio * self.half_step).clamp(max=1)
         # A frame under its level's range is brought as far inside, up to the middle. Its error cannot grow.
         under = under.square().maximum(ratio.clamp(1 / MOST_BOOST, 1))
-        # The post-filter has yet to raise what tones lack, and the two would add up.
-        may_boost = ((counts >= BOOST_TOKENS) & ~tonal).float()
+        may_boost = (counts >= BOOST_TOKENS).float()
         boosts = state.of("may_boost").delay(may_boost[:, None], -1) * ratio > 0
         return limiting_gain(over * under.where(boosts, 1), self.rise, state.of("cut"))
 

@@ -178,8 +178,7 @@ class ClosedLoopModel(SpectralModel):
     def synthesise(self, result: Pass, state: StreamingState) -> tuple[Tensor, Pitch]:
         audio = self.shaper.settled(result.shaping.spectrum, result.shaping.log_gain, state.of("shaper"))
         attacks, level = result.envelopes.attacks, result.guide.level
-        tonal = (result.envelopes.extra_tokens > 0) & (attacks < 0)
-        limit = self.limiter(audio, level, result.unfiltered.counts, tonal, state.of("limiter"))
+        limit = self.limiter(audio, level, result.unfiltered.counts, state.of("limiter"))
         audio, pitch = self.post_filter(audio, result.unfiltered, state.of("post_filter"))
         audio = audio * limit
         audio = audio * self.attacks.gain(audio, attacks, level, self.latency, state.of("attacks"))
