@@ -16,6 +16,7 @@ PARTS = {
     "api": parts.api,
     "clips": parts.clips,
     "stream": parts.stream,
+    "features": parts.features,
     "effort": parts.effort,
     "commands": parts.commands,
     "store": parts.store,

@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -11,8 +12,9 @@ import timing
 from bench import SPEEDS, Bench, figure, print_table, speeds
 from contenders import CONTENDERS
 from recordings import LAYOUTS, Case, Plan, clip_plan
+from rounds import Timing
 
-from vcnac.layouts import STEREO
+from vcnac.layouts import STEREO, layout_named
 
 CPU_CLIP_SECONDS, GPU_CLIP_SECONDS = (0.25, 1.25), (2, 8)
 MOST_PEER_CLIPS = 20
@@ -66,12 +68,36 @@ def stream(bench: Bench) -> None:
     )
 
 
+def features(bench: Bench) -> None:
+    def runs(seconds: float) -> dict[str, Callable[[], Timing]]:
+        stereo, measure = Case(STEREO, seconds), partial(bench.measure, "vcnac")
+        coded = partial(measure, timing.with_options, bench.device)
+        return {
+            "Stereo at 7.85 kbit/s": partial(coded, stereo, {}),
+            "At 24 kbit/s": partial(coded, stereo, {"bitrate": 24}),
+            "At 96 kbit/s": partial(coded, stereo, {"bitrate": 96}),
+            "At a variable rate": partial(coded, stereo, {"vbr": True}),
+            "As a padded batch of 5 clips": partial(measure, timing.padded_batch, bench.device, stereo, 5),
+            "7.1.4": partial(coded, Case(layout_named("7.1.4"), seconds), {}),
+        }
+
+    columns = {f"{seconds} s": bench.medians(runs(seconds)) for seconds in (1, bench.scaled(30))}
+    ratios = []
+    for results in columns.values():
+        plain = next(iter(results.values()))
+        ratios.append([figure(result.total / plain.total) for result in results.values()])
+    print_table(
+        "Encoding plus decoding through the API, as a multiple of the first row's time.",
+        ["Audio", *columns],
+        [list(row) for row in zip(runs(1), *ratios, strict=True)],
+    )
+
+
 def effort(bench: Bench) -> None:
     measure, seconds = partial(bench.measure, "vcnac"), bench.scaled(16)
     scores = {value: measure(timing.effort_score, bench.device, value, seconds) for value in (1, 2, 4, 16)}
-    results = bench.medians(
-        {value: partial(measure, timing.effort, bench.device, value, seconds) for value in scores}
-    )
+    run = partial(measure, timing.with_options, bench.device, Case(STEREO, seconds))
+    results = bench.medians({value: partial(run, {"effort": value}) for value in scores})
     print_table(
         f"{seconds} s of stereo. {SPEEDS}",
         ["`--effort`", "Speed", "SI-SDR, dB"],

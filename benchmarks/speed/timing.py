@@ -59,11 +59,17 @@ def joined_clips(device: str, plan: Plan) -> Timing:
     return Timing(*np.sum([(t.audio, t.encoding, t.decoding) for t in each], 0))
 
 
-def effort(device: str, value: int, seconds: float) -> Timing:
-    codec = _codec(device)
-    return timed(
-        seconds, partial(codec.encode, recording(STEREO, seconds), SAMPLE_RATE, effort=value), codec.decode
-    )
+def with_options(device: str, case: Case, options: dict[str, Any]) -> Timing:
+    codec, audio = _codec(device), case.audio(SAMPLE_RATE)
+    encode = partial(codec.encode, audio, SAMPLE_RATE, layout=case.layout, **options)
+    return timed(case.seconds, encode, codec.decode)
+
+
+def padded_batch(device: str, case: Case, clips: int) -> Timing:
+    """The same audio, cut into so many clips."""
+    codec, audio = _codec(device), np.stack(np.split(case.audio(SAMPLE_RATE), clips, 1))
+    encode = partial(codec.encode_batch, audio, SAMPLE_RATE)
+    return timed(case.seconds, encode, lambda tokens: codec.decode_batch(tokens, case.layout).cpu())
 
 
 def effort_score(device: str, value: int, seconds: float) -> float:
