@@ -82,14 +82,15 @@ def features(bench: Bench) -> None:
         }
 
     columns = {f"{seconds} s": bench.medians(runs(seconds)) for seconds in (1, bench.scaled(30))}
-    ratios = []
+    rows: dict[str, list[str]] = {}
     for results in columns.values():
         plain = next(iter(results.values()))
-        ratios.append([figure(result.total / plain.total) for result in results.values()])
+        for name, result in results.items():
+            rows.setdefault(name, [name]).append(figure(result.total / plain.total))
     print_table(
         "Encoding plus decoding through the API, as a multiple of the first row's time.",
         ["Audio", *columns],
-        [list(row) for row in zip(runs(1), *ratios, strict=True)],
+        list(rows.values()),
     )
 
 

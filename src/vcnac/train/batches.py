@@ -30,7 +30,10 @@ GOLDEN = (5**0.5 - 1) / 2
 USUAL_WIDTH = 33
 HIGH_WIDTHS, HIGH_SHARES = (80, 184, 427), (0.55, 0.3, 0.15)
 BARE_SHARE = 10 / 44
-"""Of the clips at a low rate, those with under 8 tokens, which carry little or no waveform."""
+"""Of the clips at a low rate, those with under 8 tokens, which carry little or no waveform.
+
+That is a tenth of all clips at the default `low_rates`.
+"""
 
 
 @dataclass

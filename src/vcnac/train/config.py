@@ -85,7 +85,7 @@ class TrainConfig:
     guide_rate: Fraction = 1.0
     """The share of that rate for a spectral model's guide. Small batches unsettle a trained one."""
     post_filter_only: bool = False
-    """Freezes the rest of a closed-loop model. Steps are quicker, and the tokens stay as they are."""
+    """Freezes the rest of a closed-loop model, so that its tokens stay as they are."""
     betas: tuple[Beta, Beta] = (0.9, 0.99)
     weight_decay: Fraction = 0.05
     max_gradient_norm: Annotated[float, Meta(ge=1e-3, le=1e9)] = 2.0
