@@ -238,6 +238,8 @@ def test_the_speech_model_judges_mono_batches_from_its_first_step_on(data, tmp_p
     voice = torch.from_numpy(speech(0.5))[None]
     near, far = (trainer.objective.speech_features(voice.lerp(voice.flip(-1), x), voice) for x in (0.05, 1))
     assert 0 < near < far / 2
+    source, decoded = (torch.cat([0.1 * other, voice], 1) for other in (voice.flip(-1), voice.roll(999)))
+    assert trainer.objective.speech_features(decoded, source) == 0  # Only the loudest speaker is heard.
 
 
 @pytest.mark.parametrize("native", [False, True])

@@ -99,8 +99,8 @@ class TrainConfig:
     """A folder or a name on the Hugging Face hub, for the loss `speech_features`."""
     speech_model_start: Annotated[int, Meta(ge=0, le=10**9)] = 0
     """The step at which that loss begins. On a CPU it about doubles the time of a mono batch."""
-    speech_model_share: Annotated[float, Meta(gt=0, le=1)] = 0.25
-    """Of a mono batch's clips."""
+    speech_model_shares: tuple[Fraction, Fraction, Fraction] = (0.25, 0, 0)
+    """How many of a mono, stereo and 5.1 batch's clips it hears, each by its loudest speaker."""
     discriminators: Literal["dac", "spectrogram"] = "dac"
     adversarial_share: Weight = 0.0
     """Above 0, the discriminators' pull on a clip of 8 tokens is held at this times the other losses'."""

@@ -8,12 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vcnac.dsp.distances import mel_distance
+from vcnac.layouts import layout_of
 from vcnac.model.base import Model
 from vcnac.model.spectral import SpectralModel
 from vcnac.model.spectral.transforms import rotate
 from vcnac.model.waveform import WaveformModel
 from vcnac.train.band_loss import BandLoss
-from vcnac.train.batches import TrainingBatch
+from vcnac.train.batches import LAYOUTS, TrainingBatch
 from vcnac.train.config import TrainConfig
 from vcnac.train.optimiser import fastest_dtype
 from vcnac.train.reconstruction import Reconstruction, reconstruct_waveform
@@ -36,7 +37,7 @@ class Objective(nn.Module):
     def __init__(self, model: Model, config: TrainConfig) -> None:
         super().__init__()
         self.model, self.weights, self.adversarial_share = model, config.loss, config.adversarial_share
-        self.speech_model_share = config.speech_model_share
+        self.speech_model_shares = dict(zip(LAYOUTS, config.speech_model_shares, strict=True))
         self.dtype = fastest_dtype(model.device) if config.mixed_precision else torch.float32
         self.band_loss = BandLoss(self.weights, self.dtype).to(model.device)
         if self.weights.speech_features:
@@ -68,14 +69,14 @@ class Objective(nn.Module):
         signals = decoded, source, error
         terms["distance"] = self._distance(*signals)
         terms["noise"] = weights.noise * _log_noise(source + error, source)
-        if weights.speech_features and batch.speech_model_listens and source.shape[1] == 1:
-            clips = math.ceil(self.speech_model_share * len(source))
+        channels = source.shape[1]
+        clips = math.ceil(self.speech_model_shares[layout_of(channels)] * len(source))
+        if weights.speech_features and batch.speech_model_listens and clips:
             with self.autocast():
                 heard = self.speech_features(decoded[:clips], source[:clips])
             terms["speech_features"] = weights.speech_features * heard
 
         # The two compatibility losses each read a different few clips, to save time.
-        channels = source.shape[1]
         if weights.mid_side and channels > 1:
             terms["mid_side"] = weights.mid_side * self._distance(
                 *(_mids_and_sides(x[:few]) for x in signals)

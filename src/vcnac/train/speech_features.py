@@ -31,7 +31,9 @@ class SpeechFeatures(nn.Module):
 
     def forward(self, decoded: Tensor, source: Tensor) -> Tensor:
         """Both are [clips, channels, samples]. The source has a power of about 1."""
-        got, wanted = self.network(voice_band(decoded)), self.network(voice_band(source))
+        # In a film that is the dialogue, which a downmix would bury under the music.
+        loudest = source.square().sum(-1, keepdim=True).argmax(1, keepdim=True)
+        got, wanted = (self.network(voice_band(x.take_along_dim(loudest, 1))) for x in (decoded, source))
         errors = [
             (got[layer] - wanted[layer]).abs().mean() / wanted[layer].abs().mean()
             for layer in ("extract_features", "last_hidden_state")
