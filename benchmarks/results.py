@@ -31,11 +31,14 @@ TABLES = [  # The sets that share a table, and what Opus is asked for on them.
     ({"speech16": "Speech, 16 kHz", "speech48": "Speech, 48 kHz"}, (8, 9, 10, 12, 16, 24)),
     ({"music": "Stereo music", "effects": "Effects", "hard": "Hard sounds"}, (8, 12, 16, 20, 24, 32, 48, 96)),
     ({"dialogue": "5.1 dialogue", "surround": "5.1 film"}, (16, 24, 32, 48, 64, 96)),
+    ({"unseen-speech": "Unseen speech", "unseen-music": "Unseen music"}, (9, 12, 16, 24, 32, 48)),
 ]
+UNSEEN_RATES = (7.85, 24)
 OUR_RATES_SHOWN, OPUS_RATES_SHOWN = (4, 7.85, 24, 48, 96), (12, 16, 24, 48, 96)
 TITLES = {name: title for titles, _ in TABLES for name, title in titles.items()}
 OTHER_MODES, OTHER_MODE_SETS = (("vcnac", 2.45), ("vcnac-vbr", 7.85)), ("speech16", "speech48", "music")
-SPEECH_SETS = ("speech16", "speech48", "dialogue")
+MIMI, MIMI_SETS = (Choice("mimi", 1.1), Choice("mimi", 4.4)), ("speech16", "speech48")
+SPEECH_SETS = ("speech16", "speech48", "dialogue", "unseen-speech")
 GENERAL_METRICS, SPEECH_METRICS = ("si_sdr", "zimtohrli"), ("pesq", "distill_mos")
 PLOTS = [
     ("speech16", "pesq"),
@@ -68,7 +71,7 @@ def table_with(group: FileGroup, metric: str) -> Table | None:
 
 
 def label(system: Choice) -> str:
-    name = Path(system.where).stem if system.where else "Opus"
+    name = Path(system.where).stem if system.where else system.kind.title()
     rate = f" {system.bitrate:g}" if system.bitrate else ""
     return name + rate + ", variable" * (system.kind == "vcnac-vbr")
 
@@ -107,6 +110,11 @@ def other_modes_table(audio: Path, cache: Path, model: str | None) -> str:
     return scores_table({name: scored(audio / name, cache, choices) for name in OTHER_MODE_SETS})
 
 
+def mimi_table(audio: Path, cache: Path, model: str | None) -> str:
+    choices = [*(Choice("vcnac", rate, model) for rate in (2.45, 4)), *MIMI]
+    return scores_table({name: scored(audio / name, cache, choices) for name in MIMI_SETS})
+
+
 def rewrite(page: Path, parts: dict[str, str]) -> None:
     marked = re.compile(r"(<!-- ([\w-]+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)
     page.write_text(marked.sub(lambda m: f"{m[1]}{parts[m[2]]}\n{m[3]}", page.read_text("utf-8")), "utf-8")
@@ -120,11 +128,12 @@ def main(audio: str, cache: str, *models: str) -> None:
         for rate in OUR_RATES
         if codebooks_for(rate) <= codec.model.max_codebooks
     ]
-    groups = {
-        name: scored(Path(audio, name), Path(cache), [*ours, *(Choice("opus", rate) for rate in opus_rates)])
-        for titles, opus_rates in TABLES
-        for name in titles
-    }
+    groups = {}
+    for titles, opus_rates in TABLES:
+        for name in titles:
+            choices = [choice for choice in ours if choice.bitrate in UNSEEN_RATES or "unseen" not in name]
+            choices += [Choice("opus", rate) for rate in opus_rates]
+            groups[name] = scored(Path(audio, name), Path(cache), choices)
     plots = [(f"{TITLES[name]}: {METRICS[m].title}", groups[name].tables[0], m) for name, m in PLOTS]
     plot_rates(plots, ROOT / "docs/results.svg", columns=2)
     equal_rates = [equal_rates_table(groups, peer) for peer in reversed(groups["music"].peers)]
@@ -141,6 +150,7 @@ def main(audio: str, cache: str, *models: str) -> None:
         "opus": equal_rates[0],
         "scores": "\n\n".join(scores_table(table, shown) for table in tables),
         "other-modes": other_modes_table(Path(audio), Path(cache), ours[0].where),
+        "mimi": mimi_table(Path(audio), Path(cache), ours[0].where),
         "setup": f"Model {'; '.join(ids)}. Packages: {', '.join(packages)}.",
     }
     for page in ("README.md", "docs/results.md"):
