@@ -105,14 +105,8 @@ def equal_rates_table(groups: dict[str, FileGroup], peer: Choice) -> str:
     return markdown_table(headings, [row for row in rows if any(row[1:])])
 
 
-def other_modes_table(audio: Path, cache: Path, model: str | None) -> str:
-    choices = [Choice(kind, rate, model) for kind, rate in OTHER_MODES]
-    return scores_table({name: scored(audio / name, cache, choices) for name in OTHER_MODE_SETS})
-
-
-def mimi_table(audio: Path, cache: Path, model: str | None) -> str:
-    choices = [*(Choice("vcnac", rate, model) for rate in (2.45, 4)), *MIMI]
-    return scores_table({name: scored(audio / name, cache, choices) for name in MIMI_SETS})
+def side_table(audio: str, cache: str, sets: tuple[str, ...], choices: list[Choice]) -> str:
+    return scores_table({name: scored(Path(audio, name), Path(cache), choices) for name in sets})
 
 
 def rewrite(page: Path, parts: dict[str, str]) -> None:
@@ -146,11 +140,13 @@ def main(audio: str, cache: str, *models: str) -> None:
     ]
     tables = [{name: groups[name] for name in titles} for titles, _ in TABLES]
     print(*equal_rates, *map(scores_table, tables), sep="\n\n")
+    other_modes = [Choice(kind, rate, ours[0].where) for kind, rate in OTHER_MODES]
+    beside_mimi = [Choice("vcnac", rate, ours[0].where) for rate in (2.45, 4)]
     parts = {
         "opus": equal_rates[0],
         "scores": "\n\n".join(scores_table(table, shown) for table in tables),
-        "other-modes": other_modes_table(Path(audio), Path(cache), ours[0].where),
-        "mimi": mimi_table(Path(audio), Path(cache), ours[0].where),
+        "other-modes": side_table(audio, cache, OTHER_MODE_SETS, other_modes),
+        "mimi": side_table(audio, cache, MIMI_SETS, [*beside_mimi, *MIMI]),
         "setup": f"Model {'; '.join(ids)}. Packages: {', '.join(packages)}.",
     }
     for page in ("README.md", "docs/results.md"):
