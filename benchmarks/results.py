@@ -27,15 +27,18 @@ from vcnac.model.shipped import DEFAULT, SHIPPED
 
 ROOT = Path(__file__).parents[1]
 OUR_RATES = (7.85, 4, 6, 12, 24, 48, 96)  # Peers are set against the first.
-TABLES = [  # The sets that share a table, and what Opus is asked for on them.
-    ({"speech16": "Speech, 16 kHz", "speech48": "Speech, 48 kHz"}, (8, 9, 10, 12, 16, 24)),
-    ({"music": "Stereo music", "effects": "Effects", "hard": "Hard sounds"}, (8, 12, 16, 20, 24, 32, 48, 96)),
-    ({"dialogue": "5.1 dialogue", "surround": "5.1 film"}, (16, 24, 32, 48, 64, 96)),
-    ({"unseen-speech": "Unseen speech", "unseen-music": "Unseen music"}, (9, 12, 16, 24, 32, 48)),
+TABLES = [  # The sets that share a table, and what our models and Opus are asked for on them.
+    ({"speech16": "Speech, 16 kHz", "speech48": "Speech, 48 kHz"}, OUR_RATES, (8, 9, 10, 12, 16, 24)),
+    (
+        {"music": "Stereo music", "effects": "Effects", "hard": "Hard sounds"},
+        OUR_RATES,
+        (8, 12, 16, 20, 24, 32, 48, 96),
+    ),
+    ({"dialogue": "5.1 dialogue", "surround": "5.1 film"}, OUR_RATES, (16, 24, 32, 48, 64, 96)),
+    ({"unseen-speech": "Unseen speech", "unseen-music": "Unseen music"}, (7.85, 24), (9, 12, 16, 24, 32, 48)),
 ]
-UNSEEN_RATES = (7.85, 24)
 OUR_RATES_SHOWN, OPUS_RATES_SHOWN = (4, 7.85, 24, 48, 96), (12, 16, 24, 48, 96)
-TITLES = {name: title for titles, _ in TABLES for name, title in titles.items()}
+TITLES = {name: title for titles, *_ in TABLES for name, title in titles.items()}
 OTHER_MODES, OTHER_MODE_SETS = (("vcnac", 2.45), ("vcnac-vbr", 7.85)), ("speech16", "speech48", "music")
 MIMI, MIMI_SETS = (Choice("mimi", 1.1), Choice("mimi", 4.4)), ("speech16", "speech48")
 SPEECH_SETS = ("speech16", "speech48", "dialogue", "unseen-speech")
@@ -123,9 +126,9 @@ def main(audio: str, cache: str, *models: str) -> None:
         if codebooks_for(rate) <= codec.model.max_codebooks
     ]
     groups = {}
-    for titles, opus_rates in TABLES:
+    for titles, our_rates, opus_rates in TABLES:
         for name in titles:
-            choices = [choice for choice in ours if choice.bitrate in UNSEEN_RATES or "unseen" not in name]
+            choices = [choice for choice in ours if choice.bitrate in our_rates]
             choices += [Choice("opus", rate) for rate in opus_rates]
             groups[name] = scored(Path(audio, name), Path(cache), choices)
     plots = [(f"{TITLES[name]}: {METRICS[m].title}", groups[name].tables[0], m) for name, m in PLOTS]
@@ -138,7 +141,7 @@ def main(audio: str, cache: str, *models: str) -> None:
         *(Choice("vcnac", OUR_RATES[0], model) for model in list(codecs)[1:]),
         *(Choice("opus", rate) for rate in OPUS_RATES_SHOWN),
     ]
-    tables = [{name: groups[name] for name in titles} for titles, _ in TABLES]
+    tables = [{name: groups[name] for name in titles} for titles, *_ in TABLES]
     print(*equal_rates, *map(scores_table, tables), sep="\n\n")
     other_modes = [Choice(kind, rate, ours[0].where) for kind, rate in OTHER_MODES]
     beside_mimi = [Choice("vcnac", rate, ours[0].where) for rate in (2.45, 4)]
