@@ -5,7 +5,7 @@ import pytest
 import soxr
 from pesq import pesq
 from scipy import signal
-from sounds import RATE, decibels, round_trip, speech
+from sounds import RATE, decibels, eventful, round_trip, speech
 
 TIME = np.arange(RATE // 2) / RATE
 
@@ -27,8 +27,10 @@ def tone_errors(codec, channels, tones):
         (6, [(0, 1000), (1, 1000), (2, 1000), (3, 100), (4, 1000), (5, 1000)]),
         (1, [(0, 1000), (0, 6000)]),
         (1, [(0, 17_000)]),
+        (6, [(2, 227), (4, 202), (5, 709)]),
+        (6, [(2, 6754), (3, 10_570), (3, 11_475)]),
     ],
-    ids=["left and centre", "line-up", "low and high", "17 kHz"],
+    ids=["left and centre", "line-up", "low and high", "17 kHz", "three low", "three high"],
 )
 def test_tones_return_at_their_level(codec, channels, tones):
     assert np.abs(tone_errors(codec, channels, tones)).max() < 3
@@ -43,9 +45,11 @@ def test_any_few_tones_return_at_their_level(codec, channels):
 
 
 @pytest.mark.parametrize("pitches", [(300, 400, 500, 60, 700, 800), (440, 880, 660, 55, 1320, 1760)])
-def test_a_tone_in_each_speaker_does_not_make_the_whole_louder(codec, pitches):
+def test_a_tone_in_each_speaker_keeps_its_level_and_the_whole_s(codec, pitches):
     audio = 0.2 * np.sin(2 * np.pi * np.outer(pitches, TIME))
-    assert decibels(round_trip(codec, audio)) == pytest.approx(decibels(audio), abs=1)
+    decoded = round_trip(codec, audio)
+    assert decibels(decoded) == pytest.approx(decibels(audio), abs=1)
+    assert decibels(decoded, 1) == pytest.approx(decibels(audio, 1), abs=2)
 
 
 @pytest.mark.parametrize("hertz", [700, 10_000, 17_000])
@@ -53,6 +57,13 @@ def test_a_tone_out_of_silence_is_there_from_its_start(codec, hertz):
     audio = (TIME > 0.205) * np.sin(2 * np.pi * hertz * TIME)[None] / 4
     start = slice(round(0.205 * RATE), round(0.235 * RATE))
     assert decibels(round_trip(codec, audio)[:, start]) == pytest.approx(decibels(audio[:, start]), abs=3)
+
+
+@pytest.mark.parametrize("codebooks", [26, 80, 160])
+def test_a_tone_that_stops_dead_does_not_burst(codec, codebooks):
+    audio = eventful(2)[:, 117_120:145_920]
+    decoded = codec.decode(codec.encode(audio, RATE, codebooks=codebooks)).numpy()
+    assert np.abs(decoded).max() < 1.5 * np.abs(audio).max()
 
 
 @pytest.mark.parametrize("codebooks", [8, 26])

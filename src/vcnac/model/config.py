@@ -41,6 +41,7 @@ FIRST_RELEASE = {
 
 Count = Annotated[int, Meta(ge=0, le=CODEBOOK_CEILING)]
 Emphasis = Annotated[float, Meta(ge=-8, le=8)]
+Trim = Annotated[float, Meta(ge=-20, le=20)]
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,10 @@ class ClosedLoopConfig:
     """What one gain token is assumed to deliver."""
     gain_loudness: Annotated[float, Meta(ge=0, le=1)] = 0.1
     """A gain's error counts by its band's power to this."""
+    balance_db: tuple[Trim, Trim, Trim] = (-2.5, 2.5, 6.0)
+    """What the balance token can do to a speaker of 5.1, besides nothing."""
+    balance_share: Annotated[float, Meta(ge=0, le=1)] = 0.01
+    """A band with this share of the frame's power gets half of that. Trimming fainter ones scores worse."""
     post_filter_width: Annotated[int, Meta(ge=4, le=512)] = 96
     post_filter_frames: tuple[Annotated[int, Meta(ge=1, le=4)], ...] = (2, 1, 2, 1, 1)
     """The frames that each of its convolutions spans."""

@@ -52,6 +52,7 @@ class Unshaped:
     ripple: Tensor
     """The prior's."""
     openness: Tensor
+    has_peaks: Tensor
     at_peaks: Tensor
     level: Level
     audible: Tensor
@@ -71,12 +72,15 @@ class GainErrors:
 
 @dataclass
 class Shaping:
-    """A short-time spectrum, and the log gain of each of its cells. Only the encoder has the `errors`."""
+    """A short-time spectrum, and the power and log gain of each of its cells."""
 
     spectrum: Tensor
+    power: Tensor
     log_gain: Tensor
     hidden: Tensor
+    wanted: Tensor | None
     errors: GainErrors | None
+    """Only the encoder has these two: the source's power in each cell, and what the prediction missed."""
 
 
 class CodedShaper(Shaper):
@@ -155,15 +159,17 @@ class CodedShaper(Shaper):
             rate = self._rate(log_variance, steady, by_coefficient, live, planned)
 
             made_up: Tensor | float = 0.0
-            errors = error = None
+            wanted = errors = error = None
             if source is not None:
                 if log_gain.requires_grad:
                     made_up = self._made_up(log_gain, shaped, audible, rate * per_frame(coder.left), basis)
                 wanted = self.cells(source, given.level, state.of("source"))[1] + QUIET
                 missed = self._missed(wanted, shaped, GAP_SHARE * tonal / planned) * audible
                 errors = GainErrors(self._transformed(missed, basis) - made_up, log_variance, live)
-                uncoded = errors.error * exp(rate * planned, -2).view_as(log_variance)
-                error = _as_subframes(errors.error + self._towards_loud_cells(uncoded, wanted, basis))
+                uncoded = exp(rate * planned, -2).view_as(log_variance)
+                error = _as_subframes(
+                    errors.error + self._towards_loud_cells(errors.error, uncoded, wanted, basis)
+                )
             sent = coder.code(
                 self.codebooks, error, _as_subframes(log_variance), rate, coder.left, range(stages)
             )
@@ -171,7 +177,7 @@ class CodedShaper(Shaper):
             correction = self._as_cells(sent, basis.detach())
             # A silent frame's first cells hold the end of the sound before it, which must pass as it is.
             log_gain = ((log_gain + correction * reach / 2) * audible).clamp(-8, 6)
-        return Shaping(spectrum, log_gain, hidden, errors)
+        return Shaping(spectrum, power, log_gain, hidden, wanted, errors)
 
     def settled(self, spectrum: Tensor, log_gain: Tensor, state: StreamingState) -> Tensor:
         """The audio under these gains. Bands overlap, so a second pass mends what each did to the next."""
@@ -226,15 +232,18 @@ class CodedShaper(Shaper):
         return ((wanted + gaps) / (shaped + QUIET + gaps)).log()
 
     @torch.no_grad()
-    def _towards_loud_cells(self, uncoded: Tensor, wanted: Tensor, basis: Tensor) -> Tensor:
-        """What to add to the error, given the part of it that the tokens will not reach.
+    def _towards_loud_cells(self, error: Tensor, uncoded: Tensor, wanted: Tensor, basis: Tensor) -> Tensor:
+        """What to add to the error, given the share of it that the tokens will not reach.
 
         A few tokens can only match a mean of many cells' log powers, which leaves uneven sound too quiet.
         """
-        left = self._as_cells(uncoded, basis)
+        left = self._as_cells(error * uncoded, basis)
         weight = exp((wanted * (1 + exp(left, -1))).log(), LOUDNESS_WEIGHT)
         nearby = weight.mean(-2, keepdim=True) @ self.neighbours
-        return self._transformed((weight / nearby - 1) * left, basis)
+        # Many tokens deliver most of what is added, and more than the cell's error would make it burst.
+        coded = 1 - left_right_mean(uncoded.mean(-2, keepdim=True) @ basis.square())
+        extra = (weight / nearby - 1).minimum(1 / coded.clamp(min=1e-3))
+        return self._transformed(extra * left, basis)
 
     def _transformed(self, cells: Tensor, basis: Tensor) -> Tensor:
         return self.across_time @ rotate(cells) @ basis.T

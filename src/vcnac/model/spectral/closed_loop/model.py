@@ -13,6 +13,7 @@ from vcnac.dsp.rates import DEFAULT_CODEBOOKS
 from vcnac.dsp.samples import MAX_PEAK
 from vcnac.model.config import ModelConfig
 from vcnac.model.spectral.closed_loop.attacks import Attacks
+from vcnac.model.spectral.closed_loop.balance import SPEAKERS, Balance
 from vcnac.model.spectral.closed_loop.gains import CodedShaper, Shaping, Unshaped
 from vcnac.model.spectral.closed_loop.limiter import Limiter
 from vcnac.model.spectral.closed_loop.peaks import Peaks
@@ -59,6 +60,8 @@ class Envelopes:
     """[batch, frames]: how many peak and attack tokens there are."""
     attacks: Tensor
     """[batch, frames]: the attack token, or -1."""
+    has_peaks: Tensor
+    """[batch, frames]"""
     peak_floor: Tensor
     at_peaks: Tensor
     """The least log variance that the peaks call for, and 1 for their coefficients."""
@@ -110,6 +113,7 @@ class ClosedLoopModel(SpectralModel):
         self.refiners = nn.ModuleList(Refiner(config) for _ in range(whole))
         self.noise = SparseNoise(config)
         self.shaper = CodedShaper(config, loop, gains)
+        self.balance = Balance(loop, self.shaper.bands)
         self.post_filter, self.limiter = PostFilter(config, loop), Limiter(config)
 
     @property
@@ -218,10 +222,11 @@ class ClosedLoopModel(SpectralModel):
         # Seeded by the tokens, the noise is what the encoder measured wherever decoding begins.
         seeds, audible = coder.digest() + guide.lost_for, level.audible * envelopes.active
         decoded = self.sample(posterior, prior, self.noise(channels, seeds), level, audible, state)
-        unshaped = Unshaped(hidden, prior.ripple, openness, envelopes.at_peaks, level, audible)
+        has_peaks = envelopes.has_peaks
+        unshaped = Unshaped(hidden, prior.ripple, openness, has_peaks, envelopes.at_peaks, level, audible)
         wanted = source.audio[..., : -2 * self.margin] if source else None
-        shaping = self.shaper(decoded, unshaped, coder, tokens[..., -1], most[-1], state.of("shaper"), wanted)
-        unfiltered = Unfiltered(shaping.hidden, openness, level, audible, coder.counts, seeds)
+        shaping = self._code_gains(decoded, unshaped, coder, tokens[..., -1], most[-1], state, wanted)
+        unfiltered = Unfiltered(shaping.hidden, openness, level, audible, coder.counts, seeds, has_peaks)
         return Pass(guide, envelopes, second_error, rounds, shaping, unfiltered)
 
     def _settle_plan(
@@ -284,7 +289,7 @@ class ClosedLoopModel(SpectralModel):
         code = partial(coder.code, wanted=wanted, stages=range(stages), allowed=allowed)
         prior = self.envelope(prior, code, error, live, stages)
         coder.skip(count)
-        return Envelopes(prior, active, live, count, attacks, floor, at_peaks, target, error)
+        return Envelopes(prior, active, live, count, attacks, sent[..., 0], floor, at_peaks, target, error)
 
     def _code_second_envelope(
         self, envelopes: Envelopes, coder: FrameTokens, tokens: Tensor, most: int, allowed: Tensor
@@ -342,6 +347,27 @@ class ClosedLoopModel(SpectralModel):
         openness = self.shaper.openness(posterior, prior.angle)
         finished, hidden = self._refined(whole - 1, posterior, hidden, guide, state)
         return finished, hidden, rounds, openness
+
+    def _code_gains(
+        self,
+        audio: Tensor,
+        given: Unshaped,
+        coder: FrameTokens,
+        planned: Tensor,
+        most: int,
+        state: StreamingState,
+        source: Tensor | None,
+    ) -> Shaping:
+        """A balance token comes before the gains, to outlast a cut, but is found after them."""
+        if audio.shape[1] != SPEAKERS:
+            return self.shaper(audio, given, coder, planned, most, state.of("shaper"), source)
+        sent, left = coder.sent((given.has_peaks & (planned > 1)).long(), 1), coder.left
+        taken = sent[..., 0].long()
+        coder.skip(taken)
+        shaping = self.shaper(audio, given, coder, planned - taken, most, state.of("shaper"), source)
+        coder.skip(-left)
+        trim = self.balance(shaping, coder, sent) * given.audible[..., None, None]
+        return replace(shaping, log_gain=shaping.log_gain + trim)
 
     def _refined(
         self, number: int, posterior: Posterior, hidden: Tensor, guide: Guide, state: StreamingState

@@ -1,6 +1,6 @@
 """Which of a frame's tokens say what, in a closed-loop model.
 
-    guide | envelope | attack | peaks | second envelope | rounds of detail | gains
+    guide | envelope | attack | peaks | second envelope | rounds of detail | balance | gains
 
 The gains must come last at every rate, so a frame's plan says where its detail ends. The plan travels in the
 tokens, so that a frame still decodes when it is cut short.

@@ -14,6 +14,7 @@ from vcnac.dsp.rates import FRAME_SAMPLES, SAMPLE_RATE
 from vcnac.model.config import ClosedLoopConfig, ModelConfig
 from vcnac.model.layers import QUICK, CausalBlock, CausalStack, Dense, Head, exp, normalised
 from vcnac.model.spectral.closed_loop.gains import reach_of
+from vcnac.model.spectral.closed_loop.plans import per_frame
 from vcnac.model.spectral.closed_loop.pulses import (
     PHASE_FRAMES,
     PULSE_HOP,
@@ -52,6 +53,8 @@ class Unfiltered:
     """[batch, channels, frames]"""
     counts: Tensor
     seeds: Tensor
+    has_peaks: Tensor
+    """These three are [batch, frames]."""
 
 
 @dataclass
@@ -156,7 +159,8 @@ class PostFilter(nn.Module):
         added = _polar(exp((gain + louder).clamp(-5, 2) + envelope / 2) * share, delay)
         decoded = around[:, :, :, OWN]
         filtered = torch.lerp(decoded, _product(decoded, kept) + _product(pulses, added), reach[..., None, :])
-        makeup = self._makeup(power[:, :, :, OWN], _power(filtered), near_loss)
+        has_peaks = state.of("has_peaks").delay(per_frame(given.has_peaks.float()), 2)
+        makeup = self._makeup(power[:, :, :, OWN], _power(filtered), near_loss, has_peaks)
         change = (filtered * makeup[..., None, :] - decoded) * amplitude[..., None, :]
         late = state.of("late").prepend(audio, self.LATENCY, -1)[..., : -self.LATENCY]
         return late + self.spectrogram.inverse(change, state.of("change")), pitch
@@ -200,10 +204,14 @@ class PostFilter(nn.Module):
         near_loss = lost.unfold(-1, 3, 1).amax(-1)[..., None, None]
         return state.of("few").delay(few, -1)[..., None, None].maximum(near_loss), near_loss
 
-    def _makeup(self, before: Tensor, after: Tensor, near_loss: Tensor) -> Tensor:
-        """The gain that gives a frame back the power that the filter took. The gain tokens had set that."""
+    def _makeup(self, before: Tensor, after: Tensor, near_loss: Tensor, has_peaks: Tensor) -> Tensor:
+        """The gain that gives a frame back the power that the filter took. The gain tokens had set that.
+
+        With peaks, which the filter does not know, it also takes back what the filter added.
+        """
         before, after = (log_power(self.halves.mean(x.mean(-2, keepdim=True))) for x in (before, after))
-        return exp(self.halves.spread((before - after).clamp(0, 2) * (1 - near_loss)), 0.5)
+        lost = (before - after).clamp(max=2).maximum(-2 * has_peaks)
+        return exp(self.halves.spread(lost * (1 - near_loss)), 0.5)
 
     def _reach(self, given: Unfiltered, state: StreamingState) -> Tensor:
         reach = reach_of(given.openness, self.loop.full_reach) * given.audible[..., None, None]
