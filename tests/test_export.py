@@ -129,9 +129,9 @@ def test_the_streaming_graphs_share_their_weights_and_a_decoder_needs_only_its_o
 
 def test_the_default_model_and_the_paper_s_pass_their_checks(tmp_path):
     paper = vcnac.load(Path(__file__).parent / "frozen" / "waveform.safetensors", "cpu")
-    graphs = [DecoderStep(vcnac.load(device="cpu"), SURROUND, 26), DecoderStep(paper, MONO, 26)]
-    write_graphs([*graphs, EncoderStep(paper, STEREO, 26)], tmp_path)
-    assert len(list(tmp_path.glob("*.onnx"))) == 3
+    graphs = [kind(vcnac.load(device="cpu"), SURROUND, 26) for kind in (EncoderStep, DecoderStep)]
+    write_graphs([*graphs, DecoderStep(paper, MONO, 26), EncoderStep(paper, STEREO, 26)], tmp_path)
+    assert len(list(tmp_path.glob("*.onnx"))) == 4
 
 
 def test_a_later_export_to_the_same_folder_leaves_earlier_graphs_working(tiny_model, first_codec, tmp_path):

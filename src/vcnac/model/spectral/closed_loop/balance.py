@@ -40,7 +40,7 @@ class Balance(nn.Module):
         if shaping.wanted is not None:
             tried = (reached * exp(share * self.log_trims[:, None], 2)).sum(-1) + QUIET
             missed = (self._by_band(shaping.wanted).sum(-1) / tried).log()
-            found = (missed.abs().argmin(-1) * self.digits).sum(1)[..., None]
+            found = ((-missed.abs()).argmax(-1) * self.digits).sum(1)[..., None]
         trims = coder.exchange(sent, found)[:, None, :, 0] // self.digits % len(self.log_trims)
         return self.log_trims[trims][..., None, None] * share
 
