@@ -112,6 +112,16 @@ def test_loudness_returns_within_one_unit(codec, model, make, request):
     assert loudness(gain * round_trip(codec, audio).T) == pytest.approx(loudness(gain * audio.T), abs=1)
 
 
+def test_each_octave_of_music_keeps_its_level(codec):
+    audio = music(5)
+    starts = np.fft.rfftfreq(audio.shape[1], 1 / RATE).searchsorted(44.2 * 2 ** np.arange(9))
+    source, decoded = (
+        np.add.reduceat(np.abs(np.fft.rfft(x)) ** 2, starts, 1).sum(0)
+        for x in (audio, round_trip(codec, audio))
+    )
+    assert np.abs(10 * np.log10(decoded / source)).max() < 1.5
+
+
 def test_each_audible_channel_of_a_film_keeps_its_level(codec):
     audio, audible = film(), [0, 1, 2, 4, 5]
     assert decibels(round_trip(codec, audio), 1)[audible] == pytest.approx(decibels(audio, 1)[audible], abs=1)

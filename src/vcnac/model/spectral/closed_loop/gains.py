@@ -37,7 +37,7 @@ MOST_SETTLING = 1.0
 """How far the second pass may change a log gain."""
 
 # Only the encoder reads these two.
-LOUDNESS_WEIGHT = 0.5
+LOUDNESS_WEIGHT = 0.8
 """A cell's error counts by its power to this, against its neighbours'."""
 GAP_SHARE = 0.08
 """In a frame with peaks, errors fade under this share of a block's power, divided by the gain tokens. A few
