@@ -110,9 +110,8 @@ def encode(
         reading = replace(options, track=track_of[target]) if isinstance(target, Path) else options
         origin, may_replace = None, force
         if isinstance(source, Path) and isinstance(target, Path) and is_stored(source) and is_stored(target):
-            origin = origin_of(
-                source, target, (codec.model_id, rate, effort, replace(reading, recover=False), no_tags)
-            )
+            coding = {"model": codec.model_id, "effort": effort, "no_tags": no_tags, **vars(rate)}
+            origin = origin_of(source, target, coding | vars(replace(reading, recover=False)))
             if update and target.exists():
                 with suppress(UnrelatedOutputError) if force else nullcontext():
                     if is_up_to_date(target, origin):

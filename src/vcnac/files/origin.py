@@ -1,9 +1,11 @@
 """Which source a .vcn file was made from, and how, so that only what has changed need be coded again."""
 
 import hashlib
+import json
 import os
 from base64 import b64encode
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,8 +28,11 @@ class SourceDigests(NamedTuple):
     settings: str
 
 
-def origin_of(source: Path, target: Path, settings: object) -> SourceDigests:
-    """`settings` is anything whose repr covers all that decides the output."""
+def origin_of(source: Path, target: Path, settings: dict[str, object]) -> SourceDigests:
+    """`settings` is all that decides the output. Unset ones do not count, so a new one outdates no file."""
+    chosen = json.dumps(
+        {name: value for name, value in settings.items() if value}, sort_keys=True, default=attrgetter("name")
+    )
     content = b""
     for path in find_stems(source) if source.is_dir() else [source]:
         with path.open("rb") as file:
@@ -36,7 +41,7 @@ def origin_of(source: Path, target: Path, settings: object) -> SourceDigests:
     with suppress(ValueError):  # On Windows, no relative path leads to another drive.
         place = Path(os.path.relpath(place, target.resolve().parent))
     return SourceDigests(
-        _digest(os.fsencode(place.as_posix()), 6), _digest(content, 12), _digest(ascii(settings).encode(), 6)
+        _digest(os.fsencode(place.as_posix()), 6), _digest(content, 12), _digest(chosen.encode(), 6)
     )
 
 
