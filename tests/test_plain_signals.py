@@ -27,10 +27,19 @@ def tone_errors(codec, channels, tones):
         (6, [(0, 1000), (1, 1000), (2, 1000), (3, 100), (4, 1000), (5, 1000)]),
         (1, [(0, 1000), (0, 6000)]),
         (1, [(0, 17_000)]),
+        (2, [(1, 2539), (0, 6917), (0, 6207)]),
         (6, [(2, 227), (4, 202), (5, 709)]),
         (6, [(2, 6754), (3, 10_570), (3, 11_475)]),
     ],
-    ids=["left and centre", "line-up", "low and high", "17 kHz", "three low", "three high"],
+    ids=[
+        "left and centre",
+        "line-up",
+        "low and high",
+        "17 kHz",
+        "low beside peaks",
+        "three low",
+        "three high",
+    ],
 )
 def test_tones_return_at_their_level(codec, channels, tones):
     assert np.abs(tone_errors(codec, channels, tones)).max() < 3

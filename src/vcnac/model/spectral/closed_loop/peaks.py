@@ -21,8 +21,9 @@ SKIRT = 2
 
 # Only the encoder reads these. A peak is sent if the prior falls short of it by this log ratio.
 LOW_MISS, HIGH_MISS, WEAK_PENALTY, STRONG_SHARE, LEAST_SHARE = 3.5, 1.6, 1.5, 0.1, 1e-3
-COMPANY = 1.5
-"""One peak shows that the guide does not know this sound, so the bar for more is lower by this."""
+MONO_COMPANY, COMPANY = 1.5, 2.5
+"""One peak lowers the bar for more by this. Peaks get the bits first, and would starve a tone left out.
+In mono the gains can make up for that."""
 
 
 class Peaks(nn.Module):
@@ -51,7 +52,7 @@ class Peaks(nn.Module):
         miss += WEAK_PENALTY * (log_share - math.log(STRONG_SHARE)).clamp_(max=0)
         miss = miss.where(summit & (actual > LEAST_SHARE), -torch.inf).transpose(1, 2).flatten(-2)
         worst, where = miss.topk(self.most)
-        worst = worst + COMPANY * (worst[..., :1] > 0)
+        worst = worst + (COMPANY if power.shape[1] > 1 else MONO_COMPANY) * (worst[..., :1] > 0)
         step = (self.loudest - log_share.transpose(1, 2).flatten(-2).gather(-1, where)) / self.step
         places = self._places(power.shape[1])
         place = where // self.bins * places + (2 * (where % self.bins) + 1) * places // (2 * self.bins)
