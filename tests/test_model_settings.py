@@ -10,7 +10,7 @@ from conftest import TINY, lively_model
 from sounds import RATE, eventful, music, si_sdr
 
 import vcnac
-from vcnac.model.config import FIRST_RELEASE, ModelConfig
+from vcnac.model.config import FIRST_RELEASE, ClosedLoopConfig, ModelConfig
 from vcnac.model.shipped import shipped_path
 from vcnac.model.weights import save_model
 from vcnac.storage.tensors import read_described
@@ -45,6 +45,12 @@ def codec_with(**settings):
 def test_every_setting_has_a_value_for_the_first_release():
     stored = read_described(shipped_path("v1"), "model")[0]["config"]
     assert sorted([*stored, *FIRST_RELEASE]) == sorted(field.name for field in fields(ModelConfig))
+
+
+def test_v2_stores_every_closed_loop_setting():
+    """One that it lacked would follow the default, and could change how stored files sound."""
+    stored = read_described(shipped_path("v2"), "model")[0]["config"]["closed_loop"]
+    assert sorted(stored) == sorted(field.name for field in fields(ClosedLoopConfig))
 
 
 def test_files_of_the_first_release_ignore_new_defaults(monkeypatch):

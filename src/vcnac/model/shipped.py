@@ -5,7 +5,7 @@ from pathlib import Path
 
 SHIPPED = {
     "v1": "bae4295ee5a6ced397c50924ef362167",
-    "v2": "88a323c577eda64a061b42b8be5815c0",
+    "v2": "08d3dd71a29f7fab3394f0c8015c6f8e",
 }
 """Each name's id. Its file is weights/NAME.safetensors, and none of the three changes once it is released."""
 DEFAULT = "v2"
