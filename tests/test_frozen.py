@@ -7,19 +7,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from commands import exit_status
-from sounds import EXAMPLES, RATE, eventful, round_trip, speech
+from sounds import EXAMPLES, RATE, clip, eventful, round_trip, speech
 
 import vcnac
+from vcnac import packets
 from vcnac.audio import read_audio, write_audio
 from vcnac.container import Reader
-from vcnac.layouts import MONO
+from vcnac.layouts import MONO, STEREO
+from vcnac.metadata.contents import Chapter, Loop, Metadata
+from vcnac.model.shipped import SHIPPED
 from vcnac.train.checkpoint import Checkpoint
 
 FROZEN = Path(__file__).parent / "frozen"
 RATES = {"mono": 48_000, "stereo": 44_100, "5.1": 16_000}
 each_file = pytest.mark.parametrize(("layout", "codebooks"), [(name, n) for name in RATES for n in (26, 80)])
-LONG = json.loads((FROZEN / "long" / "index.json").read_bytes())
+SECOND = FROZEN / "second"
+LONG, SECOND_FILES = (json.loads((path / "index.json").read_bytes()) for path in (FROZEN / "long", SECOND))
 KEPT = np.s_[:, ::149]
 
 
@@ -29,9 +34,36 @@ def references():
         return dict(short) | dict(long)
 
 
+@pytest.fixture(scope="module")
+def second():
+    with np.load(SECOND / "references.npz") as references:
+        return dict(references)
+
+
+def header_of(path):
+    with path.open("rb") as file:
+        return Reader(file).header
+
+
 def tokens_in(path):
     with path.open("rb") as file:
-        return np.concatenate(list(Reader(file).tokens()), 1)
+        return np.concatenate(list(Reader(file).tokens()), -1)
+
+
+def checked_and_decoded(path, stored, models, output):
+    """The audio of a file whose tokens, tags and format are as `stored`."""
+    assert hashlib.sha256(tokens_in(path).astype("<u2").tobytes()).hexdigest() == stored["tokens"]
+    assert header_of(path).tags == stored["tags"]
+    model = ["--model", models / stored["model"]] if "model" in stored else []
+    assert exit_status("decode", path, "-o", output, *model) == 0
+    audio, rate, layout = read_audio(output)
+    assert (layout.name, rate, audio.shape[1]) == (stored["layout"], stored["rate"], stored["samples"])
+    return audio
+
+
+def assert_sounds_as_in_the_second_release(audio, reference):
+    """The phase of v2's pulses magnifies the rounding in which machines differ."""
+    assert np.abs(np.asarray(audio)[KEPT] - reference / 2**13).max() < 1e-3
 
 
 @each_file
@@ -50,14 +82,7 @@ def test_a_file_decodes_to_its_reference_with_no_option(references, tmp_path, la
 
 @pytest.mark.parametrize("name", LONG)
 def test_a_long_file_reads_back_exactly_and_decodes_to_its_reference(references, tmp_path, name):
-    path, stored = FROZEN / "long" / f"{name}.vcn", LONG[name]
-    assert hashlib.sha256(tokens_in(path).astype("<u2").tobytes()).hexdigest() == stored["tokens"]
-    with path.open("rb") as file:
-        assert Reader(file).header.tags == stored["tags"]
-    model = ["--model", FROZEN / stored["model"]] if "model" in stored else []
-    assert exit_status("decode", path, "-o", tmp_path / "decoded.wav", *model) == 0
-    audio, rate, layout = read_audio(tmp_path / "decoded.wav")
-    assert (layout.name, rate, audio.shape[1]) == (stored["layout"], stored["rate"], stored["samples"])
+    audio = checked_and_decoded(FROZEN / "long" / f"{name}.vcn", LONG[name], FROZEN, tmp_path / "decoded.wav")
     assert np.abs(audio[KEPT] - references[name] / 2**15).max() < 2e-4
 
 
@@ -92,8 +117,72 @@ def test_the_store_grows_with_its_own_model_and_rate(tmp_path, references):
         assert np.array_equal(codes.tokens, references[f"{codes.layout}-26-tokens"])
 
 
-def test_the_run_loads_as_a_model_and_carries_on(tmp_path):
-    assert round_trip(vcnac.load(FROZEN / "run"), speech(0.2)).any()
-    folder = shutil.copytree(FROZEN / "run", tmp_path / "run")
+def test_a_variable_rate_store_grows_with_its_own_settings(tmp_path):
+    store, corpus = shutil.copytree(SECOND / "store-vbr", tmp_path / "store"), tmp_path / "audio"
+    corpus.mkdir()
+    write_audio(corpus / "new.wav", speech(0.2), RATE, MONO)
+    assert exit_status("tokenize", corpus, "-o", store) == 0
+    grown = vcnac.TokenStore(store)
+    assert list(grown.paths) == ["7.1.wav", "mono.wav", "new.wav"]
+    assert (grown.model_id, grown.options) == (SHIPPED["v2"], {"vbr": True, "track": 1})
+
+
+def test_the_settings_that_update_compares_keep_their_digest(tmp_path):
+    """With another, `encode --update` would code every stored file again."""
+    write_audio(tmp_path / "in.wav", clip(2, 0.1), RATE, STEREO)
+    options = ["--model", "v1", "--bitrate", 12, "--downmix", "mono"]
+    assert exit_status("encode", tmp_path / "in.wav", "-o", tmp_path / "out.vcn", *options) == 0
+    assert header_of(tmp_path / "out.vcn").details["source"][2] == "GHXlv+G/"
+
+
+@pytest.mark.parametrize("release", [FROZEN, SECOND], ids=["first", "second"])
+def test_the_run_loads_as_a_model_and_carries_on(tmp_path, release):
+    assert round_trip(vcnac.load(release / "run"), speech(0.2)).any()
+    folder = shutil.copytree(release / "run", tmp_path / "run")
     assert exit_status("train", "--data", EXAMPLES, "--out", folder, "--steps", 2) == 0
     assert Checkpoint.load(folder).step == 2
+
+
+@pytest.mark.parametrize("name", SECOND_FILES)
+def test_a_file_of_the_second_release_reads_back_exactly_and_decodes_to_its_reference(second, tmp_path, name):
+    audio = checked_and_decoded(SECOND / f"{name}.vcn", SECOND_FILES[name], SECOND, tmp_path / "decoded.wav")
+    assert_sounds_as_in_the_second_release(audio, second[name])
+
+
+@pytest.mark.parametrize("name", ["clipped", "quad-side"])
+def test_its_headroom_is_handled_as_it_was(second, tmp_path, name):
+    """The first source was bounded by full scale, and the second went past it."""
+    assert exit_status("decode", SECOND / f"{name}.vcn", "-o", tmp_path / "decoded.flac") == 0
+    assert_sounds_as_in_the_second_release(read_audio(tmp_path / "decoded.flac")[0], second[f"{name}-flac"])
+
+
+def test_its_metadata_reads_back_whole():
+    metadata = Metadata.of(header_of(SECOND / "metadata.vcn"), warnings := [])
+    assert metadata.chapters == [Chapter(4800, None, "Clap é"), Chapter(9600, 19_200, "Line")]
+    assert metadata.loops == [Loop(12_000, 24_000), Loop(3, 40_002, 1, 2)]
+    assert (metadata.root_note, metadata.time_reference, metadata.start_offset) == (57.25, 3600 * RATE, -480)
+    ((image, facts),) = ((each.data, each.facts) for each in metadata.pictures)
+    assert facts == {"type": "image/png", "width": 48, "height": 40, "role": 4, "description": "Back"}
+    assert image.startswith(b"\x89PNG") and image.endswith(b"IEND\xaeB`\x82") and not warnings
+
+
+@pytest.mark.parametrize("layout", ["mono", "stereo", "5.1", "6.1"])
+def test_a_lossy_link_s_packets_decode_to_their_reference(second, layout):
+    buffer, decoder, frames = packets.JitterBuffer(), vcnac.load("v2", "cpu").decoder(RATE, layout), 0
+    with (SECOND / f"link-{layout}.packets").open("rb") as file:
+        while size := file.read(2):
+            if data := file.read(int.from_bytes(size)):
+                buffer.put(frames, data)
+            frames += 1
+    taken = (buffer.take() for _ in range(frames))
+    pieces = [decoder.conceal() if tokens is None else decoder.push(tokens) for tokens in taken]
+    assert_sounds_as_in_the_second_release(torch.cat([*pieces, decoder.flush()], 1), second[f"link-{layout}"])
+
+
+@pytest.mark.parametrize("name", ["store", "store-vbr"])
+def test_a_store_of_the_second_release_reads_back_exactly_and_decodes(codec, second, name):
+    store = vcnac.TokenStore(SECOND / name)
+    assert list(store.paths) == ["7.1.wav", "mono.wav"]
+    for codes in store:
+        assert np.array_equal(codes.tokens, second[f"{name}-{codes.layout}-tokens"])
+        assert_sounds_as_in_the_second_release(codec.decode(codes), second[f"{name}-{codes.layout}"])
